@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALLED := .venv/.installed
+VIEW := build/view
+
+.PHONY: install demo test lint view
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/proofmark demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install view
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd $(VIEW) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p proofmark
+	cd $(VIEW) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+# mypy and import-linter cannot follow setuptools' package-dir, so they read a tree of links.
+view:
+	mkdir -p $(VIEW)/proofmark
+	find $(VIEW)/proofmark -xtype l -delete
+	ln -sf $(addprefix $(CURDIR)/,$(wildcard proofmark/*.py) components conf deployments flows tasks) $(VIEW)/proofmark/

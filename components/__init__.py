@@ -1,0 +1,1 @@
+"""The science. Nothing here knows of Prefect or MLflow."""

@@ -1,0 +1,1 @@
+"""Metrics, intervals and requirements: views of the per-sample table."""

@@ -1,0 +1,1 @@
+"""Searches for the worst input within a budget."""

@@ -1,0 +1,1 @@
+"""Data intake: every format becomes one `Dataset`."""

@@ -1,0 +1,76 @@
+"""The one data type that every method works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from proofmark.components.lazy import torch
+from proofmark.components.settings import DataKind
+
+BATCH_VALUES = 2**21
+"""How many input values a batch holds by default, so that memory does not depend on the data's size."""
+
+
+class Batch(NamedTuple):
+    position: np.ndarray
+    """Each sample's position in the user's data."""
+    x: torch.Tensor
+    y: torch.Tensor
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input value of a table, after encoding."""
+
+    name: str
+    column: str
+    """The user's column. The features of a one-hot group share it."""
+    kind: Literal["number", "integer", "category", "one_hot"] = "number"
+    categories: tuple[str, ...] = ()
+    """For `category`: the name of each code."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Samples that are read on demand.
+
+    A sample is float32: (channels, height, width) for an image, (channels, steps) for a series,
+    and (features,) for a table.
+    """
+
+    kind: DataKind
+    shape: tuple[int, ...]
+    position: np.ndarray
+    """Where each chosen sample stands in the user's data."""
+    y: np.ndarray
+    """One entry per chosen sample: an int64 class index, or a row of float32 values for regression."""
+    read: Callable[[np.ndarray], np.ndarray]
+    """Gives the samples at these positions, in any order."""
+    input_range: tuple[float, float] | None = None
+    classes: tuple[str, ...] = ()
+    features: tuple[Feature, ...] = ()
+    groups: dict[str, np.ndarray] = field(default_factory=dict)
+    """Subgroup columns, one entry per chosen sample."""
+    files: tuple[Path, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def batch(self, rows: np.ndarray | slice) -> Batch:
+        position = self.position[rows]
+        return Batch(position, torch.from_numpy(self.read(position)), torch.tensor(self.y[rows]))
+
+    def batches(self, size: int | None = None) -> Iterator[Batch]:
+        size = size or max(1, min(4096, BATCH_VALUES // prod(self.shape)))
+        for start in range(0, len(self), size):
+            yield self.batch(slice(start, start + size))
+
+    def subset(self, rows: np.ndarray | slice) -> Dataset:
+        groups = {name: values[rows] for name, values in self.groups.items()}
+        return replace(self, position=self.position[rows], y=self.y[rows], groups=groups)

@@ -1,0 +1,23 @@
+"""The failures that Proofmark tells apart."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """The user's input cannot be used. The message names the cause and the cure; the exit code is 2."""
+
+
+class Unsupported(InputError):
+    """The input is valid, but this method or conversion cannot take it."""
+
+
+class SoundnessError(Exception):
+    """One sample is both proven and broken: a bug in Proofmark, which must fail the run."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or else lists them."""
+    names = sorted(choices)
+    nearest = get_close_matches(word.lower(), names, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."

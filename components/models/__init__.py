@@ -1,0 +1,1 @@
+"""Model intake: every format becomes one `Model`."""

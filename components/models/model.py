@@ -1,0 +1,37 @@
+"""The one model type that every method works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Model:
+    """A user's model behind one calling convention.
+
+    `scores`, `module` and `graph` are the same function. It takes a float32 batch in the data's shape
+    (images are NCHW) and in the units of `input_range`: layout and normalisation happen inside.
+    It returns (N, outputs). For a classifier these are logits of two or more classes, whatever the file gives.
+    """
+
+    scores: Callable[[Tensor], Tensor]
+    """The user's own runtime at full precision. Takes any batch size, and returns a tensor on the CPU."""
+    module: Callable[[], nn.Module]
+    """The differentiable form: our own cached copy, in evaluation mode, with frozen weights.
+
+    Raises `Unsupported`, with the reason, for a model that only gives scores.
+    """
+    graph: Callable[[], ModelProto]
+    """The form for the verifier, cached. Raises `Unsupported` as `module` does."""
+    arrange: Callable[[Tensor], Tensor] = lambda x: x
+    """Puts a batch in the layout that the user's model takes, without normalising it."""
+    random: bool = False
+    """Whether two calls on one input differ."""
+    files: tuple[Path, ...] = field(default=())

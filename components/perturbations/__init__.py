@@ -1,0 +1,1 @@
+"""Natural disturbances of inputs and models."""

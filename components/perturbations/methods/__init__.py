@@ -1,0 +1,1 @@
+"""The perturbations. The registry imports them all, so none may import torch at the top."""

@@ -1,0 +1,41 @@
+"""One or more values per sample."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from proofmark.components.settings import ProblemKind
+
+
+@dataclass(frozen=True)
+class Regression:
+    kind: ClassVar[ProblemKind] = "regression"
+    metrics: ClassVar[tuple[str, ...]] = ("mae", "rmse")
+    graded: ClassVar[bool] = True
+
+    tolerance: float | None = None
+    """The largest error that counts as correct. Without one, only an exact answer does."""
+
+    def correct(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return self.margin(outputs, y) >= 0
+
+    def margin(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return (self.tolerance or 0.0) - (outputs - y).abs().amax(1)
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return (outputs - y).square().mean(1)
+
+    attack_loss = loss
+
+    def columns(self, outputs: Tensor, y: Tensor) -> dict[str, np.ndarray]:
+        error = (outputs.double() - y).abs().nan_to_num(torch.inf, torch.inf)
+        return {
+            "target": y[:, 0].numpy(),
+            "output": outputs[:, 0].numpy(),
+            "absolute_error": error.mean(1).numpy(),
+            "squared_error": error.square().mean(1).numpy(),
+            "correct": self.correct(outputs, y).numpy(),
+        }

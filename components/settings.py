@@ -1,0 +1,83 @@
+"""The building blocks of every section of the spec."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from proofmark.components.errors import suggest
+
+
+class Settings(BaseModel):
+    """Frozen settings that refuse an unknown key with a suggestion."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return values
+
+
+def _parse_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"{value} is not a number")
+    if not isinstance(value, str):
+        return value
+    top, slash, bottom = value.partition("/")
+    try:
+        return float(top) / float(bottom) if slash else float(top)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"'{value}' is not a number such as 0.03 or 8/255") from None
+
+
+def format_level(level: float) -> str:
+    """A budget or level as people write it: 0.00784… is '2/255'."""
+    steps = round(level * 255)
+    if abs(level * 255 - steps) < 1e-9 and Fraction(steps, 255).denominator > 5:
+        return f"{steps}/255"
+    return f"{level:.6g}"
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _ascending(levels: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(sorted(set(levels)))
+
+
+def _from_spec_folder(path: Path, info: ValidationInfo) -> Path:
+    return (Path((info.context or {}).get("folder", ".")) / path.expanduser()).resolve()
+
+
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+OneOrMany = BeforeValidator(_as_list, json_schema_input_type=Any)
+AnyCase = BeforeValidator(_lower_case)
+
+Number = Annotated[float, BeforeValidator(_parse_number, json_schema_input_type=float | str)]
+Level = Annotated[Number, Field(ge=0)]
+Levels = Annotated[tuple[Level, ...], Field(min_length=1), OneOrMany, AfterValidator(_ascending)]
+# A relative path starts at the spec file, whose folder arrives as the validation context.
+SpecPath = Annotated[Path, AfterValidator(_from_spec_folder)]
+Norm = Annotated[Literal["linf", "l2", "l1"], AnyCase]
+
+DataKind = Literal["image", "table", "series"]
+ProblemKind = Literal["classification", "regression"]

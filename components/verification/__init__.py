@@ -1,0 +1,1 @@
+"""Proofs about a network over a region of inputs."""

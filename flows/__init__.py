@@ -1,0 +1,1 @@
+"""The Prefect flows. Each reads as a short list of tasks."""
