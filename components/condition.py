@@ -21,6 +21,8 @@ class Condition:
     """Warnings and substitutions that the reader must know of."""
     examples: dict[int, np.ndarray] = field(default_factory=dict)
     """Breaking inputs in the data's shape, by position in the data."""
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """Results that do not fit the table, saved as one `.npz` in the run folder."""
     _parts: list[pd.DataFrame] = field(default_factory=list, repr=False)
 
     def add_rows(self, position: np.ndarray, columns: dict[str, np.ndarray]) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from inspect import get_annotations
 from typing import Any, ClassVar, Literal, Self, get_args
 
 from proofmark.components.errors import suggest
@@ -35,7 +36,7 @@ class Method(Settings):
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         name = cls.model_fields["method"].default
-        if isinstance(name, str) and "method" in cls.__dict__.get("__annotations__", {}):
+        if isinstance(name, str) and "method" in get_annotations(cls):
             _REGISTERED[cls.family][name] = cls
 
     @classmethod

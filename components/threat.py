@@ -103,7 +103,7 @@ class Threat:
         return size(change if scale is None else torch.where(scale > 0, change / scale, 0.0), self.norm)
 
     def _snap(self, x: Tensor, change: Tensor) -> Tensor:
-        """Round to the grid and to whole categories, rounding towards the sample what the budget cannot pay."""
+        """Round to the grid and to whole categories; towards the sample if the budget cannot pay."""
         grid = self.domain.grid
         assert grid is not None
         lower, upper = (end - x.double() for end in self.box(x))

@@ -18,7 +18,7 @@ class Model:
 
     `scores`, `module` and `graph` are the same function. It takes a float32 batch in the data's shape
     (images are NCHW) and in the units of `input_range`: layout and normalisation happen inside.
-    It returns (N, outputs). For a classifier these are logits of two or more classes, whatever the file gives.
+    It returns (N, outputs). A classifier gives logits of two or more classes, whatever its file gives.
     """
 
     scores: Callable[[Tensor], Tensor]

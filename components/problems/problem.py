@@ -18,7 +18,7 @@ class Problem(Protocol):
     metrics: ClassVar[tuple[str, ...]]
     """What is measured when the spec does not say."""
     graded: ClassVar[bool]
-    """Whether one wrong answer can be worse than another, so that an attack goes on after its first success."""
+    """Whether one wrong answer can be worse than another, so that an attack goes on after a success."""
 
     def correct(self, outputs: Tensor, y: Tensor) -> Tensor:
         """Whether each answer is acceptable. NaN never is."""

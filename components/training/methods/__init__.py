@@ -1,1 +1,1 @@
-"""One file per trainer or architecture. The registry imports them all, so none may import torch at the top."""
+"""The trainers and architectures. The registry imports them all, so none may import torch at the top."""
