@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
@@ -15,6 +15,10 @@ from proofmark.components.settings import DataKind
 
 BATCH_VALUES = 2**21
 """How many input values a batch holds by default, so that memory does not depend on the data's size."""
+
+LabelForm = Literal["none", "numbers", "names", "outputs", "predicted"]
+"""What `y` holds. `numbers` and `names` index the data's own labels, which are not yet matched with a model's
+outputs; `outputs` are the user's labels or values once they are; `predicted` are the model's clean answers."""
 
 
 class Batch(NamedTuple):
@@ -33,7 +37,20 @@ class Feature:
     """The user's column. The features of a one-hot group share it."""
     kind: Literal["number", "integer", "category", "one_hot"] = "number"
     categories: tuple[str, ...] = ()
-    """For `category`: the name of each code."""
+    """For `category`: the name of each code. For `one_hot`: the one category that sets it."""
+    fill: float | None = None
+    """For a number: what stands in for a missing cell."""
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What ties samples together. The arrays cover all of the user's data, so they are indexed by position."""
+
+    split_by: Literal["class", "group", "time"] = "class"
+    group: np.ndarray | None = None
+    time: np.ndarray | None = None
+    until: np.ndarray | None = None
+    """For windows: the time of the last target, where `time` is that of the first."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +75,13 @@ class Dataset:
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     """Subgroup columns, one entry per chosen sample."""
     files: tuple[Path, ...] = ()
+    labels: LabelForm = "outputs"
+    scaled: bool = False
+    """Whether the samples are 8-bit or 16-bit pixels, which reading scales to the input range."""
+    structure: Structure = Structure()
+    facts: dict[str, str] = field(default_factory=dict)
+    """What was found or decided in reading, for the format check to show."""
+    warnings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.position)
@@ -74,3 +98,6 @@ class Dataset:
     def subset(self, rows: np.ndarray | slice) -> Dataset:
         groups = {name: values[rows] for name, values in self.groups.items()}
         return replace(self, position=self.position[rows], y=self.y[rows], groups=groups)
+
+    def noting(self, facts: dict[str, str] | None = None, warnings: Iterable[str] = ()) -> Dataset:
+        return replace(self, facts=self.facts | (facts or {}), warnings=(*self.warnings, *warnings))

@@ -1,0 +1,135 @@
+"""Samples from arrays: `.npz`, `.npy`, and what Python passes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from proofmark.components.data.array_files import Stacked, open_npy, open_npz, read_labels
+from proofmark.components.data.dataset import Dataset, Feature, Structure
+from proofmark.components.data.request import Request, image_layout
+from proofmark.components.errors import InputError
+from proofmark.components.lazy import torch
+from proofmark.components.settings import DataKind
+
+
+class Rows(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+
+
+def read_array_files(paths: Sequence[Path], request: Request) -> Dataset:
+    settings = request.settings
+    if len(settings.time) > 1:
+        raise InputError("For arrays, data.time names one array.")
+    wanted = [*settings.groups, *settings.time, *filter(None, [settings.keep_together])]
+    parts = [open_npz(p, wanted) if p.suffix.lower() == ".npz" else (open_npy(p), {}) for p in paths]
+    forms = [
+        (x.shape[1:], str(x.dtype), {name: (a.shape[1:], a.dtype.kind in "SU") for name, a in arrays.items()})
+        for x, arrays in parts
+    ]
+    for path, form, (x, arrays) in zip(paths, forms, parts, strict=True):
+        if form != forms[0]:
+            raise InputError(f"{path} and {paths[0]} differ in the shape, type or names of their arrays.")
+        _require_one_each(len(x), arrays, str(path))
+    arrays = {name: np.concatenate([each[name] for _, each in parts]) for name in parts[0][1]}
+    if settings.labels:
+        arrays["y"] = read_labels(settings.labels)
+    data = from_arrays(Stacked([x for x, _ in parts]), arrays, request)
+    return replace(data, files=(*paths, *filter(None, [settings.labels])))
+
+
+def from_arrays(x: Rows, arrays: dict[str, np.ndarray], request: Request) -> Dataset:
+    """`arrays` holds the labels `y`, and whatever else the settings name."""
+    settings, count = request.settings, x.shape[0]
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"The samples are of type {x.dtype}. They must be numbers.")
+    _require_one_each(count, arrays, "the data")
+    for name in (*settings.groups, *settings.time, *filter(None, [settings.keep_together])):
+        if name not in arrays or arrays[name].ndim != 1:
+            raise InputError(f"The data has no array '{name}' with one value for each sample.")
+    kind = settings.kind or _kind(x, request)
+    stored, channels_last = _stored_shape(x.shape[1:], kind, request)
+    shape = (stored[-1], *stored[:-1]) if channels_last else stored
+    pixels = kind == "image" and x.dtype.kind == "u" and x.dtype.itemsize <= 2
+    size = settings.size if kind == "image" and settings.size != shape[1:] else None
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        batch = x[positions].reshape(-1, *stored)
+        batch = np.ascontiguousarray(np.moveaxis(batch, -1, 1) if channels_last else batch)
+        batch = request.pixels_to_range(batch) if pixels else batch.astype(np.float32)
+        return _resized(batch, size) if size else batch
+
+    names = [f"x{index}" for index in range(shape[0])] if kind == "table" else []
+    return Dataset(
+        kind,
+        (shape[0], *size) if size else shape,
+        np.arange(count),
+        arrays.get("y", np.zeros(count, np.int64)),
+        read,
+        features=tuple(Feature(name, name) for name in names),
+        groups={name: arrays[name] for name in settings.groups},
+        labels="numbers" if "y" in arrays else "none",
+        structure=Structure(
+            group=arrays.get(settings.keep_together or ""), time=arrays.get("".join(settings.time))
+        ),
+        facts={"Stored as": f"{x.dtype} {x.shape}" + (", scaled to the input range" if pixels else "")},
+        scaled=pixels,
+    )
+
+
+def _require_one_each(count: int, arrays: dict[str, np.ndarray], where: str) -> None:
+    for name, values in arrays.items():
+        if values.shape[:1] != (count,):
+            raise InputError(f"In {where}, 'x' has {count:,} samples but '{name}' has shape {values.shape}.")
+
+
+def _kind(x: Rows, request: Request) -> DataKind:
+    shape = x.shape[1:]
+    if request.like:
+        return request.like.kind
+    if len(shape) > 2:
+        return "image"
+    if len(shape) == 2:
+        taken = request.signature.shape or ()
+        square = shape[0] == shape[1] >= 8
+        return "image" if x.dtype in (np.uint8, np.uint16) or len(taken) == 3 or square else "series"
+    if x.dtype == np.uint8 and request.model.input_range != (0, 255):
+        raise InputError(
+            "The samples are rows of 8-bit values. If they are pixels, save them with their height and width, "
+            "so that they are scaled to the input range. To take them as they are, set data.kind: table."
+        )
+    return "table"
+
+
+def _stored_shape(shape: tuple[int, ...], kind: DataKind, request: Request) -> tuple[tuple[int, ...], bool]:
+    """One sample's shape with its channel axis, and whether that axis comes last."""
+    if kind == "table":
+        return (prod(shape),), False
+    axes = 3 if kind == "image" else 2
+    if len(shape) == axes - 1:
+        return (1, *shape), False
+    if len(shape) != axes:
+        raise InputError(f"A sample of shape {shape} is not an image, a series or a row. Check data.kind.")
+    layout = request.settings.layout
+    if not layout and kind == "image":
+        layout = image_layout(shape)
+    elif not layout and (shape[0] != shape[1] or shape[0] == 1):
+        layout = "channels_first" if shape[0] <= shape[1] else "channels_last"
+    if not layout:
+        raise InputError(
+            f"The shape {shape} does not tell where the samples hold their channels. "
+            "Set data.layout to channels_first (NCHW) or channels_last (NHWC)."
+        )
+    return shape, layout == "channels_last"
+
+
+def _resized(batch: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    images = torch.from_numpy(batch)
+    return torch.nn.functional.interpolate(images, size, mode="bilinear", antialias=True).numpy()

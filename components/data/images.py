@@ -1,0 +1,172 @@
+"""Samples from image files."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from proofmark.components.data import limits
+from proofmark.components.data.array_files import DiskArray, scratch_file
+from proofmark.components.data.dataset import Dataset
+from proofmark.components.data.request import Request
+from proofmark.components.errors import InputError
+from proofmark.components.models.guards import blamed, listed, refuse_past
+from proofmark.components.models.source import Resizing
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm")
+_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_SURVEYED = 256
+_TRAINING_SIZE = (64, 64)
+_CACHE_BYTES = 2**31
+
+
+def read_image_folders(folders: Sequence[Path], request: Request) -> Dataset:
+    """Images in a folder for each class, or without labels directly in the folder."""
+    files: list[Path] = []
+    classes: list[str] = []
+    stray: list[str] = []
+    nested = False
+    for folder in folders:
+        found = list(islice(_walk(folder), limits.IMAGE_FILES + 1))
+        refuse_past(len(found), limits.IMAGE_FILES, f"files in {folder}")
+        for file in found:
+            parts = file.parts[len(folder.parts) :]
+            if file.suffix.lower() in IMAGE_SUFFIXES:
+                files.append(file)
+                classes.append(parts[0] if len(parts) > 1 else "")
+                nested |= len(parts) > 2
+            else:
+                stray.append(file.name)
+    if not files:
+        raise InputError(f"{listed(folders)} holds no images. These are read: {' '.join(IMAGE_SUFFIXES)}.")
+    labels = np.array(classes) if any(classes) else None
+    if labels is not None:
+        stray += [file.name for file, name in zip(files, classes, strict=True) if not name]
+        files, labels = [files[row] for row in np.flatnonzero(labels)], labels[labels != ""]
+    notes = [f"Left out {len(stray):,} file(s) that are not images of a class: {listed(stray, 3)}."] * bool(
+        stray
+    )
+    if nested:
+        notes.append(
+            f"The folders {listed(sorted(set(classes) - {''}), 5)} are taken as the classes, though they hold "
+            "further folders. If those are the classes, point data.path one level down."
+        )
+    return from_image_files(files, labels, request).noting(warnings=notes)
+
+
+def _walk(folder: Path, depth: int = 0) -> Iterator[Path]:
+    refuse_past(depth, limits.FOLDER_DEPTH, f"levels of folders down to {folder}")
+    with blamed(f"{folder} cannot be listed"):
+        entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
+    for entry in entries:
+        if not entry.name.startswith((".", "__MACOSX")):
+            yield from _walk(entry, depth + 1) if entry.is_dir() else [entry]
+
+
+def from_image_files(files: Sequence[Path], labels: np.ndarray | None, request: Request) -> Dataset:
+    decoder, fact = _decoder(files, request)
+    shape = (decoder.channels, *decoder.size)
+    refuse_past(prod(shape), limits.SAMPLE_VALUES, "values in each image", "Set a smaller data.size.")
+    # Training reads each image many times, so decoded pixels are kept on disk while they are few enough.
+    room = min(len(files), _CACHE_BYTES // (2 * prod(shape)))
+    cache = DiskArray(scratch_file(), (room, *shape), np.dtype(np.uint16))
+    slots: dict[int, int] = {}
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        pixels = np.empty((len(positions), *shape), np.uint16)
+        known = np.array([slots.get(position, -1) for position in positions.tolist()], int)
+        if (known >= 0).any():
+            pixels[known >= 0] = cache[known[known >= 0]]
+        for row in np.flatnonzero(known < 0):
+            pixels[row] = decoder.decode(files[positions[row]])
+            if len(slots) < room:
+                cache[slots.setdefault(int(positions[row]), len(slots))] = pixels[row]
+        return request.pixels_to_range(pixels)
+
+    return Dataset(
+        "image",
+        shape,
+        np.arange(len(files)),
+        np.zeros(len(files), np.int64) if labels is None else labels,
+        read,
+        files=tuple(files),
+        labels="none" if labels is None else "names",
+        facts={"Stored as": fact},
+        scaled=True,
+    )
+
+
+@dataclass(frozen=True)
+class _Decoder:
+    channels: int
+    size: tuple[int, int]
+    resizing: Resizing | None
+    """None if nothing says how to resize, so that every image must have the size."""
+
+    def decode(self, file: Path) -> np.ndarray:
+        """Upright 16-bit pixels, channels first."""
+        with blamed(f"{file} is not a readable image", "Remove or replace it."), _open(file) as stored:
+            image = ImageOps.exif_transpose(stored)
+            if image.mode == "F" or (image.mode == "I" and np.asarray(image).astype(np.uint32).max() > 65535):
+                raise InputError(f"{file} has 32-bit pixels, whose range is unknown. Use a float .npz file.")
+            if image.mode.startswith("I"):
+                deep = self._fit(Image.fromarray(np.asarray(image, np.float32)), file)
+                return np.asarray(deep).round().clip(0, 65535)[None]
+            image = self._fit(image.convert("RGBA").convert("L" if self.channels == 1 else "RGB"), file)
+            return np.atleast_3d(np.asarray(image, np.uint16)).transpose(2, 0, 1) * 257
+
+    def _fit(self, image: Image.Image, file: Path) -> Image.Image:
+        height, width = self.size
+        if self.resizing is None:
+            if image.size != (width, height):
+                raise InputError(f"{file} is not {height}×{width} as the other images are. Set data.size.")
+            return image
+        resample = Image.Resampling[self.resizing.filter.upper()]
+        if not self.resizing.shorter:
+            return image.resize((width, height), resample)
+        wide, high = (self.resizing.shorter * side // min(image.size) for side in image.size)
+        refuse_past(wide * high, limits.IMAGE_PIXELS, f"pixels in {file} once it is resized")
+        left, top = round((wide - width) / 2), round((high - height) / 2)
+        return image.resize((wide, high), resample).crop((left, top, left + width, top + height))
+
+
+def _open(file: Path) -> Image.Image:
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        image = Image.open(file, formats=_FORMATS)
+    refuse_past(prod(image.size), limits.IMAGE_PIXELS, f"pixels in {file}", "Scale it down or cut it up.")
+    return image
+
+
+def _survey(file: Path) -> tuple[tuple[int, int], bool]:
+    """An image's upright height and width, and whether it is grey."""
+    with blamed(f"{file} is not a readable image", "Remove or replace it."), _open(file) as image:
+        sideways = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        size = image.size if sideways else (image.height, image.width)
+        return size, Image.getmodebase(image.mode) == "L"
+
+
+def _decoder(files: Sequence[Path], request: Request) -> tuple[_Decoder, str]:
+    sizes, greys = zip(*map(_survey, files[:: -(-len(files) // _SURVEYED)]), strict=True)
+    channels, height, width = request.image_shape()
+    channels = request.settings.channels or channels or (1 if all(greys) else 3)
+    if channels not in (1, 3):
+        raise InputError(f"The model takes {channels} channels; image files give 1 or 3. Use an .npz file.")
+    mixed = len(set(sizes)) > 1
+    size = request.settings.size or ((height, width) if height and width else None)
+    if size is None and mixed and not request.from_scratch:
+        raise InputError(
+            "The images differ in size, and the model does not say what it takes. Set data.size."
+        )
+    size = size or (_TRAINING_SIZE if mixed else None)
+    resizing = Resizing() if request.settings.size else request.signature.resizing
+    decoder = _Decoder(channels, size or sizes[0], resizing if size else None)
+    fact = f"{len(files):,} image files of " + ("mixed sizes" if mixed else "{}×{}".format(*sizes[0]))
+    if resizing.shorter or set(sizes) != {decoder.size}:
+        way = f"resized to {resizing.shorter} and cropped" if resizing.shorter else "stretched"
+        fact += f", {way} to {decoder.size[0]}×{decoder.size[1]} ({resizing.filter})"
+    return decoder, f"{fact}, read as {'grey' if channels == 1 else 'RGB'} and scaled to the input range"

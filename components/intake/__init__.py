@@ -1,0 +1,1 @@
+"""The format check: a model and its data, checked against each other."""

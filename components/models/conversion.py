@@ -1,0 +1,209 @@
+"""A source as scores, as a torch module and as a graph. No conversion is used before it matches the source."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from onnx import ModelProto
+from torch import Tensor, nn
+
+from proofmark.components.data.dataset import BATCH_VALUES
+from proofmark.components.errors import InputError, Unsupported
+from proofmark.components.models import onnx_edits
+from proofmark.components.models.adapter import Adapter
+from proofmark.components.models.agreement import require_agreement
+from proofmark.components.models.guards import blamed, brief, listed
+from proofmark.components.models.model import Model
+from proofmark.components.models.modules import Adapted, InChunks
+from proofmark.components.models.onnx_runtime import OnnxRuntime
+from proofmark.components.models.outputs import Output, to_logits
+from proofmark.components.models.source import SCORES_ONLY, Source
+
+T = TypeVar("T")
+_RESTORE: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda scores: scores,
+    "softmax": partial(torch.softmax, dim=1),
+    "log_softmax": partial(torch.log_softmax, dim=1),
+    "sigmoid": torch.sigmoid,
+}
+
+
+def answers(source: Source, adapter: Adapter, x: Tensor) -> Tensor:
+    """The user's own runtime on a batch in the data's shape, as (N, outputs)."""
+    rows = []
+    for part in x.detach().cpu().float().split(max(1, BATCH_VALUES // x.shape[1:].numel())):
+        with blamed(f"The model fails on an input of shape {(len(part), *adapter.target)}"):
+            answer = np.asarray(source.run(adapter(part).contiguous().numpy()), np.float32)
+        if answer.shape[:1] != (len(part),) and len(part) > 1:
+            raise InputError(
+                f"The model answers {len(part)} samples with shape {answer.shape}, not a row each."
+            )
+        rows.append(torch.tensor(answer.reshape(len(part), -1)))
+    return torch.cat(rows)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source: Source
+    adapter: Adapter
+    output: Output
+    samples: Tensor
+    """A few real samples, on which conversions are compared."""
+    random: bool
+
+    def model(self) -> Model:
+        module, graph = _once(self.module), _once(self.graph)
+        return Model(self.scores, module, graph, self.adapter.arrange, self.random, self.source.files)
+
+    def scores(self, x: Tensor) -> Tensor:
+        rows = answers(self.source, self.adapter, x) if len(x) else self._expected[:0]
+        return to_logits(rows, self.output)
+
+    def module(self) -> nn.Module:
+        with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
+            return _first(self._modules(), "The model has no usable gradients")
+
+    def graph(self) -> ModelProto:
+        if self.random:
+            raise Unsupported(f"The model's answers are random, so no graph describes them. {SCORES_ONLY}")
+        core, removed = self._core(for_proof=True)
+        attempts = (partial(self._checked_graph, each, removed) for each in _batch_variants(core))
+        return _first(attempts, "The model has no graph for the verifier")
+
+    @cached_property
+    def _probes(self) -> Tensor:
+        """Seven inputs: real samples, and noisy ones, on which a confident model still shows a difference."""
+        real = self.samples[torch.arange(7) % len(self.samples)]
+        noise = torch.rand(real.shape, generator=torch.Generator().manual_seed(0))
+        mixed = torch.lerp(real, real.roll(1, 0), noise) + 0.1 * (noise - 0.5) * real.abs().mean(0)
+        return torch.cat([real[:4], mixed[4:]])
+
+    @cached_property
+    def _expected(self) -> Tensor:
+        return answers(self.source, self.adapter, self._probes)
+
+    @cached_property
+    def _onnx(self) -> ModelProto:
+        if self.source.signature.whole_numbers:
+            raise Unsupported(f"The model takes whole numbers, so it gives only scores. {SCORES_ONLY}")
+        proto = self.source.onnx(self.adapter(self._probes).contiguous().numpy())
+        needed = onnx_edits.ending_at(proto, proto.graph.output[0].name)
+        if classic := sorted({node.op_type for node in needed.graph.node if node.domain == "ai.onnx.ml"}):
+            raise Unsupported(f"The model uses {listed(classic)}, so it gives only scores. {SCORES_ONLY}")
+        return needed
+
+    def _core(self, for_proof: bool) -> tuple[ModelProto, str | None]:
+        """The graph without its final activation, and which one that was."""
+        removed, name = onnx_edits.final_activation(self._onnx)
+        # Several saturated sigmoids tie where their inputs do not, so a proof must keep them.
+        keep = for_proof and removed == "sigmoid" and self._expected.shape[1] > 1
+        if removed is None or keep or self.output == "values" or self._declared_otherwise(removed):
+            return self._onnx, None
+        return onnx_edits.ending_at(self._onnx, name), removed
+
+    def _declared_otherwise(self, removed: str) -> bool:
+        """Without its activation, a single score's cut would move unless it is read as a probability."""
+        return self._expected.shape[1] == 1 and (removed, self.output) != ("sigmoid", "probabilities")
+
+    def _modules(self) -> Iterator[Callable[[], nn.Module]]:
+        """Ways to a module, best first. The way through ONNX is the one that removes a final activation."""
+        native = self.source.torch()
+        own = [partial(self._checked_module, native, None)] if native is not None else []
+        if self.output != "probabilities":
+            yield from own
+        try:
+            core, removed = self._core(for_proof=False)
+        except Unsupported:
+            if not own:
+                raise
+        else:
+            for proto in _batch_variants(core):
+                yield partial(self._converted, proto, removed, simplify=True)
+                yield partial(self._converted, proto, removed, simplify=False)
+        if self.output == "probabilities":
+            yield from own
+
+    def _converted(self, proto: ModelProto, removed: str | None, simplify: bool) -> nn.Module:
+        from onnx2pytorch import ConvertModel
+
+        network = ConvertModel(onnx_edits.simplified(proto) if simplify else deepcopy(proto)).float()
+        size = _batch_size(proto)
+        return self._checked_module(InChunks(network, size) if size else network, removed)
+
+    def _checked_module(self, network: nn.Module, removed: str | None) -> nn.Module:
+        output: Output = "logits" if removed else self.output
+        module = Adapted(deepcopy(self.adapter), network, output).eval().requires_grad_(False)
+        module.accept_any_strides(self._probes)
+        self._compare(module.answers, removed, "The conversion to torch")
+        x = self._probes[:2].clone().requires_grad_()
+        torch.autograd.grad(module(x)[:, -1].sum(), x)
+        return module
+
+    def _checked_graph(self, core: ModelProto, removed: str | None) -> ModelProto:
+        outputs, shape = self._expected.shape[1], self.adapter.shape
+        before = self.adapter.steps()
+        after: list[onnx_edits.Step] = [("Reshape", np.array([-1, outputs], np.int64), {})]
+        runtime = OnnxRuntime(onnx_edits.wrapped(core, shape, before, after, outputs))
+        self._compare(lambda x: torch.from_numpy(runtime(x.numpy())), removed, "The graph")
+        if outputs == 1 and self.output != "values":
+            after += _binary_steps("logits" if removed else self.output)
+        return onnx_edits.wrapped(core, shape, before, after, self.scores(self._probes[:1]).shape[1])
+
+    def _compare(self, run: Callable[[Tensor], Tensor], removed: str | None, what: str) -> None:
+        for rows in (slice(None), slice(1)):
+            with torch.no_grad():
+                found, expected = _RESTORE[removed](run(self._probes[rows].clone())), self._expected[rows]
+            if found.shape != expected.shape:
+                raise Unsupported(f"{what} gives shape {tuple(found.shape)}, not {tuple(expected.shape)}")
+            if not self.random:
+                require_agreement(found, expected, what, probabilities=self.output == "probabilities")
+
+
+def _binary_steps(output: Output) -> list[onnx_edits.Step]:
+    """One score s as the logits (0, s - cut)."""
+    cut = {"probabilities": 0.5, "log_probabilities": np.log(0.5)}.get(output)
+    shift: list[onnx_edits.Step] = [("Sub", np.array([cut], np.float32), {})] if cut else []
+    return [*shift, ("MatMul", np.array([[0, 1]], np.float32), {})]
+
+
+def _batch_size(proto: ModelProto) -> int | None:
+    return next(iter(onnx_edits.shape_of(onnx_edits.inputs_of(proto)[0])), None)
+
+
+def _batch_variants(proto: ModelProto) -> list[ModelProto]:
+    size = _batch_size(proto)
+    return [onnx_edits.any_batch(proto, size), proto] if size else [proto]
+
+
+def _first(attempts: Iterator[Callable[[], T]], failure: str) -> T:
+    errors = []
+    for attempt in attempts:
+        try:
+            return attempt()
+        except Exception as error:  # a converter may fail in any way
+            errors.append(error)
+    reason = next((error for error in errors if isinstance(error, Unsupported)), errors[0])
+    raise Unsupported(f"{failure}: {brief(reason)}. {SCORES_ONLY}") from reason
+
+
+def _once(build: Callable[[], T]) -> Callable[[], T]:
+    """Cache the result, and also a refusal, which takes as long to reach."""
+
+    @cache
+    def outcome() -> Any:
+        try:
+            return build()
+        except Unsupported as refusal:
+            return refusal
+
+    def result() -> T:
+        if isinstance(outcome(), Unsupported):
+            raise outcome()
+        return outcome()
+
+    return result

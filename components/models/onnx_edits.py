@@ -1,0 +1,148 @@
+"""Small edits of ONNX graphs. Each returns a new graph."""
+
+from copy import deepcopy
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from proofmark.components.models.onnx_runtime import start_session
+
+Step = tuple[str, np.ndarray | None, dict[str, Any]]
+"""An operator, its constant second input if it has one, and its attributes."""
+
+_SAME_VALUES = {"Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
+_ACTIVATIONS = {"Softmax": "softmax", "LogSoftmax": "log_softmax", "Sigmoid": "sigmoid"}
+
+
+def inputs_of(proto: ModelProto) -> list[ValueInfoProto]:
+    """The real inputs. Old files also list their weights."""
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    return [value for value in proto.graph.input if value.name not in weights]
+
+
+def shape_of(value: ValueInfoProto) -> tuple[int | None, ...]:
+    return tuple(size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim)
+
+
+def ending_at(proto: ModelProto, name: str) -> ModelProto:
+    """The part of the graph that computes one value."""
+    proto = deepcopy(proto)
+    graph, needed = proto.graph, {name}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if needed.isdisjoint(node.output):
+            del graph.node[index]
+        else:
+            needed |= _reads(node)
+    del graph.output[:], graph.value_info[:]
+    graph.output.add(name=name)
+    return proto
+
+
+def _reads(node: NodeProto) -> set[str]:
+    inner = (each for attribute in node.attribute for each in attribute.g.node)
+    return set(node.input).union(*map(_reads, inner))
+
+
+def final_activation(proto: ModelProto) -> tuple[str | None, str]:
+    """The softmax, log-softmax or sigmoid that ends the graph, if any, and the name of the value before it."""
+    makers = {name: node for node in proto.graph.node for name in node.output}
+    output = proto.graph.output[0].name
+
+    def maker(name: str) -> NodeProto:
+        while name in makers and makers[name].op_type in _SAME_VALUES:
+            name = makers[name].input[0]
+        return makers.get(name, NodeProto())
+
+    last = maker(output)
+    if last.op_type == "Log" and (before := maker(last.input[0])).op_type == "Softmax":
+        return "log_softmax", before.input[0]
+    return (_ACTIVATIONS[last.op_type], last.input[0]) if last.op_type in _ACTIVATIONS else (None, output)
+
+
+def reshape_targets(proto: ModelProto) -> dict[str, np.ndarray]:
+    """The constant shapes that Reshape nodes ask for, by name."""
+    wanted = {name for node in proto.graph.node if node.op_type == "Reshape" for name in node.input[1:]}
+    tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
+    tensors |= {
+        node.output[0]: node.attribute[0].t for node in proto.graph.node if node.op_type == "Constant"
+    }
+    return {
+        name: numpy_helper.to_array(tensors[name]) for name in wanted & set(tensors) if tensors[name].dims
+    }
+
+
+def with_batch(proto: ModelProto, size: int | None) -> ModelProto:
+    """The graph with this batch size declared, or an open one."""
+    proto = deepcopy(proto)
+    for axis in inputs_of(proto)[0].type.tensor_type.shape.dim[:1]:
+        axis.CopyFrom(type(axis)(dim_value=size) if size else type(axis)(dim_param="batch"))
+    del proto.graph.value_info[:]
+    for output in proto.graph.output:
+        output.ClearField("type")
+    return proto
+
+
+def any_batch(proto: ModelProto, baked: int) -> ModelProto:
+    """The graph with its batch size freed in the input and the Reshapes. Check the result before use."""
+    proto = with_batch(proto, None)
+    targets, varying = reshape_targets(proto), {inputs_of(proto)[0].name}
+    for index, node in enumerate(proto.graph.node):
+        if varying.isdisjoint(node.input):
+            continue
+        varying.update(node.output)
+        target = targets.get(node.input[-1]) if node.op_type == "Reshape" else None
+        if target is not None and target[0] == baked:
+            freed = np.array([0 if -1 in target else -1, *target[1:]], np.int64)
+            node.input[1] = _add_constant(proto, f"proofmark_shape_{index}", freed)
+            del node.attribute[:]  # `allowzero` would make the 0 literal.
+    return proto
+
+
+def simplified(proto: ModelProto) -> ModelProto:
+    with TemporaryDirectory() as folder:
+        start_session(proto, simplified=Path(folder, "model.onnx"))
+        return onnx.load(Path(folder, "model.onnx"))
+
+
+def wrapped(
+    proto: ModelProto, shape: tuple[int, ...], before: list[Step], after: list[Step], outputs: int
+) -> ModelProto:
+    """The graph between two chains of steps, from float32 samples of `shape` to float32 rows."""
+    proto = deepcopy(proto)
+    graph, inner = proto.graph, inputs_of(proto)[0]
+    batch = next(iter(shape_of(inner)), None) or "batch"
+    if (kind := inner.type.tensor_type.elem_type) != TensorProto.FLOAT:
+        before = [*before, ("Cast", None, {"to": kind})]
+        after = [("Cast", None, {"to": TensorProto.FLOAT}), *after]
+    prefix = f"proofmark_{len(graph.node)}"
+    first = f"{prefix}_input" if before else inner.name
+    opening = _chain(proto, before, first, inner.name, f"{prefix}_before")
+    closing = _chain(proto, after, graph.output[0].name, f"{prefix}_output", f"{prefix}_after")
+    nodes = deepcopy([*opening, *graph.node, *closing])
+    del graph.node[:], graph.input[:], graph.output[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    graph.input.append(helper.make_tensor_value_info(first, TensorProto.FLOAT, [batch, *shape]))
+    graph.output.append(
+        helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, [batch, outputs])
+    )
+    return proto
+
+
+def _chain(proto: ModelProto, steps: list[Step], first: str, last: str, prefix: str) -> list[NodeProto]:
+    names = [first, *(f"{prefix}_{index}" for index in range(1, len(steps))), last]
+    nodes = []
+    for index, (operator, constant, attributes) in enumerate(steps):
+        extra = [] if constant is None else [_add_constant(proto, f"{prefix}_constant_{index}", constant)]
+        nodes.append(helper.make_node(operator, [names[index], *extra], [names[index + 1]], **attributes))
+    proto.ir_version = max(proto.ir_version, 4)
+    return nodes
+
+
+def _add_constant(proto: ModelProto, name: str, value: np.ndarray) -> str:
+    proto.graph.initializer.append(numpy_helper.from_array(value, name))
+    proto.ir_version = max(proto.ir_version, 4)  # Before 4, every weight also had to be an input.
+    return name
