@@ -48,7 +48,7 @@ def read_image_folders(folders: Sequence[Path], request: Request) -> Dataset:
     if labels is not None:
         stray += [file.name for file, name in zip(files, classes, strict=True) if not name]
         files, labels = [files[row] for row in np.flatnonzero(labels)], labels[labels != ""]
-    notes = [f"Left out {len(stray):,} file(s) that are not images of a class: {listed(stray, 3)}."] * bool(
+    notes = [f"Left out {len(stray):,} file(s) that are no images of a class: {listed(stray, 3)}."] * bool(
         stray
     )
     if nested:
@@ -129,7 +129,8 @@ class _Decoder:
         resample = Image.Resampling[self.resizing.filter.upper()]
         if not self.resizing.shorter:
             return image.resize((width, height), resample)
-        wide, high = (self.resizing.shorter * side // min(image.size) for side in image.size)
+        sides = (1, 1) if self.resizing.squash else image.size
+        wide, high = (self.resizing.shorter * side // min(sides) for side in sides)
         refuse_past(wide * high, limits.IMAGE_PIXELS, f"pixels in {file} once it is resized")
         left, top = round((wide - width) / 2), round((high - height) / 2)
         return image.resize((wide, high), resample).crop((left, top, left + width, top + height))

@@ -37,9 +37,9 @@ def check_formats(
     tolerance: float | None,
     device: str,
 ) -> tuple[Subject, Findings]:
-    source = source.reading(data.features)
     rows = _probe_rows(data)
-    few = data.batch(rows[:_FEW]).x
+    x = data.batch(rows).x
+    source, few = source.reading(data.features).taking(x.amin(0).numpy(), x.amax(0).numpy()), x[:_FEW].clone()
     adapter = find_adapter(source, settings, data, few)
     first = answers(source, adapter, few)
     random = not all(_same(answers(source, adapter, few), first) for _ in range(2))

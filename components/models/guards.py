@@ -4,7 +4,10 @@ import gzip
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 from proofmark.components.errors import InputError
 
@@ -46,17 +49,34 @@ def refuse_past(amount: int, limit: int, what: str, cure: str = "") -> None:
 def require_trust(trust_code: bool, what: str) -> None:
     if not trust_code:
         raise InputError(
-            f"{what} can run code when it is loaded. Pass --trust-code if you trust it, or use an ONNX export."
+            f"{what} can run code when loaded. Pass --trust-code if you trust it, or use an ONNX export."
         )
 
 
-def read_model_file(path: Path) -> bytes:
+def optional(package: str, extra: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError as error:
+        raise InputError(f"This model needs {package}: pip install 'proofmark[{extra}]'. {error}.") from error
+
+
+def read_model_file(path: Path, limit: int = MODEL_BYTES) -> bytes:
     """A plain or gzipped file's content, measured before it is held in memory."""
-    refuse_past(path.stat().st_size, MODEL_BYTES, f"bytes in {path}")
+    refuse_past(path.stat().st_size, limit, f"bytes in {path}")
     if path.suffix.lower() != ".gz":
         return path.read_bytes()
     with gzip.open(path) as stream:
         for _ in iter(partial(stream.read, 2**22), b""):
-            refuse_past(stream.tell(), GZIP_BYTES, f"bytes packed in {path}", "Unpack it first.")
+            refuse_past(stream.tell(), min(limit, GZIP_BYTES), f"bytes packed in {path}")
         stream.rewind()
         return stream.read()
+
+
+def archive_members(path: Path, limit: int) -> list[str]:
+    """The names in a file that may be a zip archive, once its size is known to be within the limit."""
+    refuse_past(path.stat().st_size, limit, f"bytes in {path}")
+    if not is_zipfile(path):
+        return []
+    with ZipFile(path) as archive:
+        refuse_past(sum(member.file_size for member in archive.infolist()), limit, f"bytes packed in {path}")
+        return archive.namelist()

@@ -48,7 +48,7 @@ def _reads(node: NodeProto) -> set[str]:
 
 
 def final_activation(proto: ModelProto) -> tuple[str | None, str]:
-    """The softmax, log-softmax or sigmoid that ends the graph, if any, and the name of the value before it."""
+    """The softmax, log-softmax or sigmoid that ends the graph, if any, and the value before it."""
     makers = {name: node for node in proto.graph.node for name in node.output}
     output = proto.graph.output[0].name
 
@@ -132,13 +132,22 @@ def wrapped(
     return proto
 
 
+def graph_of(steps: list[Step], inputs: int, outputs: int) -> ModelProto:
+    """A chain of steps from one row of float32 values to another."""
+    first = helper.make_tensor_value_info("input", TensorProto.FLOAT, ["batch", inputs])
+    last = helper.make_tensor_value_info("output", TensorProto.FLOAT, ["batch", outputs])
+    graph = helper.make_graph([], "network", [first], [last])
+    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+    proto.graph.node.extend(_chain(proto, steps, "input", "output", "step"))
+    return proto
+
+
 def _chain(proto: ModelProto, steps: list[Step], first: str, last: str, prefix: str) -> list[NodeProto]:
     names = [first, *(f"{prefix}_{index}" for index in range(1, len(steps))), last]
     nodes = []
     for index, (operator, constant, attributes) in enumerate(steps):
         extra = [] if constant is None else [_add_constant(proto, f"{prefix}_constant_{index}", constant)]
         nodes.append(helper.make_node(operator, [names[index], *extra], [names[index + 1]], **attributes))
-    proto.ir_version = max(proto.ir_version, 4)
     return nodes
 
 

@@ -22,7 +22,7 @@ _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
 
 def open_onnx(proto: ModelProto, files: tuple[Path, ...], output_name: str | None) -> Source:
-    signature = replace(read_stamp(proto), operators=_operators(proto))
+    signature = replace(read_stamp(proto), operators=operators_of(proto))
     signature = replace(signature, classes=signature.classes or _class_labels(proto))
     opset = max((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), default=1)
     proto, inputs = _scores_only(proto, output_name), onnx_edits.inputs_of(proto)
@@ -147,5 +147,5 @@ def _class_labels(proto: ModelProto) -> tuple[str, ...]:
     return ()
 
 
-def _operators(proto: ModelProto) -> tuple[str, ...]:
+def operators_of(proto: ModelProto) -> tuple[str, ...]:
     return tuple(name for name, _ in Counter(node.op_type for node in proto.graph.node).most_common())

@@ -100,6 +100,8 @@ class ModelSettings(Settings):
     """Keyword arguments for `architecture`."""
     input_shape: tuple[PositiveInt, ...] | None = None
     """One sample's shape as the model takes it, for a format that does not record it."""
+    nnet_units: Annotated[Literal["physical", "normalised"], AnyCase] | None = None
+    """Whether an NNet file's scaling is still to be applied. Found from the inputs unless given."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -28,6 +28,8 @@ class Resizing:
     shorter: int | None = None
     """None stretches the whole image instead."""
     filter: str = "bilinear"
+    squash: bool = False
+    """Whether the longer side becomes `shorter` too."""
 
 
 @dataclass(frozen=True)
@@ -75,14 +77,18 @@ class Source(ABC):
         """The model for rows that are encoded as `features`."""
         return self
 
+    def taking(self, lower: np.ndarray, upper: np.ndarray) -> Source:
+        """The model for inputs between these ends. They tell an NNet file which units are meant."""
+        return self
+
 
 class CallableSource(Source):
     """A Python function from a NumPy batch to scores."""
 
-    def __init__(self, function: Callable[[np.ndarray], object], files: tuple[Path, ...] = ()) -> None:
-        super().__init__("Python function", files, Signature(layout="channels_first"))
+    def __init__(self, function: Callable[[np.ndarray], object], shape: tuple[int, ...] | None) -> None:
+        super().__init__("Python function", (), Signature(shape, layout="channels_first"))
         self._function = function
 
     def run(self, x: np.ndarray) -> np.ndarray:
-        # Both copies guard against a function that works in place or reuses its buffer.
-        return np.asarray(self._function(x.copy())).copy()
+        # The copy guards against a function that works in place.
+        return np.asarray(self._function(x.copy()))

@@ -24,7 +24,8 @@ _JSON = TypeAdapter(_Stamp)
 
 def stamp(proto: ModelProto, data: Dataset) -> None:
     """Write the classes, the table encoding and the input range into the model's metadata."""
-    record = _Stamp(data.classes, data.features, data.input_range)
+    named = any(feature.categories or feature.fill is not None for feature in data.features)
+    record = _Stamp(data.classes, data.features if named else (), data.input_range)
     proto.metadata_props.add(key=_KEY, value=_JSON.dump_json(record).decode())
 
 

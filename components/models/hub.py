@@ -1,0 +1,133 @@
+"""Published image classifiers by name, with the preparation that their publishers prescribe."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+
+import torch
+from PIL import Image
+from torch import nn
+
+from proofmark.components.errors import InputError, suggest
+from proofmark.components.models.export import quiet
+from proofmark.components.models.guards import blamed, optional
+from proofmark.components.models.settings import HUB_NAME, ModelSettings, Normalize
+from proofmark.components.models.source import Resizing, Signature, Source
+from proofmark.components.models.torch_source import from_module
+
+Published = tuple[nn.Module, Signature, tuple[Path, ...]]
+
+
+def open_published(name: str | Path, settings: ModelSettings, trust_code: bool) -> Source:
+    if isinstance(name, str) and not HUB_NAME.fullmatch(name):
+        raise InputError(f"{name} must be downloaded from its registry before it is opened.")
+    library = str(name).partition("/")[0]
+    failure = f"{name} is no file here, and cannot be loaded as a published image classifier"
+    with blamed(failure if isinstance(name, str) else f"{name} cannot be loaded"), quiet():
+        if library == "torchvision":
+            network, signature, files = _torchvision(str(name).partition("/")[2])
+        elif library == "timm":
+            network, signature, files = _timm(str(name))
+        else:
+            library, (network, signature, files) = "Hugging Face", _transformers(name, trust_code)
+    return from_module(network, f"{library} model", files, settings, signature)
+
+
+def empty_network(name: str, arguments: dict[str, Any]) -> nn.Module:
+    """A library's architecture without weights. It needs no trust, so its arguments cannot name files."""
+    library, _, architecture = name.partition("/")
+    if library not in ("torchvision", "timm") or not HUB_NAME.fullmatch(name):
+        raise InputError(
+            f"model.architecture '{name}' must be file.py:name, module:name, torchvision/<name> or timm/<name>."
+        )
+    if not all(isinstance(value, int | float) for value in arguments.values()):
+        raise InputError(
+            f"model.arguments for {name} must be numbers. For others, build it in a Python file."
+        )
+    if library == "timm":
+        return optional("timm", "hub").create_model(architecture, pretrained=False, **arguments)
+    return _torchvision_models(architecture).get_model(architecture, weights=None, **arguments)
+
+
+def _torchvision_models(architecture: str) -> Any:
+    from torchvision import models
+
+    if architecture not in (known := models.list_models(models)):
+        raise InputError(f"torchvision has no classifier '{architecture}'. {suggest(architecture, known)}")
+    return models
+
+
+def _torchvision(name: str) -> Published:
+    architecture, _, version = name.partition(".")
+    models = _torchvision_models(architecture)
+    versions = models.get_model_weights(architecture).__members__
+    if (version := version.upper() or "DEFAULT") not in versions:
+        raise InputError(f"{architecture} has no weights '{version}'. Choose from: {', '.join(versions)}.")
+    weights = versions[version]
+    network, recipe = models.get_model(architecture, weights=weights), weights.transforms()
+    signature = Signature(
+        shape=(3, recipe.crop_size[0], recipe.crop_size[-1]),
+        normalize=Normalize(mean=recipe.mean, std=recipe.std),
+        resizing=Resizing(recipe.resize_size[0], recipe.interpolation.value),
+        classes=tuple(weights.meta["categories"]),
+    )
+    return (
+        network,
+        signature,
+        (Path(torch.hub.get_dir(), "checkpoints", Path(urlparse(weights.url).path).name),),
+    )
+
+
+def _timm(name: str) -> Published:
+    timm, hub = optional("timm", "hub"), optional("huggingface_hub", "hub")
+    files = tuple(Path(hub.hf_hub_download(name, file)) for file in ("config.json", "model.safetensors"))
+    network = timm.create_model(f"local-dir:{files[0].parent}", pretrained=True)
+    recipe = timm.data.resolve_data_config(model=network)
+    signature = Signature(
+        shape=tuple(recipe["input_size"]),
+        normalize=Normalize(mean=recipe["mean"], std=recipe["std"]),
+        resizing=Resizing(
+            int(recipe["input_size"][1] / recipe["crop_pct"]),
+            recipe["interpolation"],
+            squash=recipe["crop_mode"] == "squash",
+        ),
+        classes=tuple(network.pretrained_cfg.get("label_names") or ()),
+    )
+    return network, signature, files
+
+
+def _transformers(name: str | Path, trust_code: bool) -> Published:
+    transformers, hub = optional("transformers", "hub"), optional("huggingface_hub", "hub")
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=trust_code)
+    network, report = transformers.AutoModelForImageClassification.from_pretrained(
+        name,
+        trust_remote_code=trust_code,
+        use_safetensors=None if trust_code else True,
+        output_loading_info=True,
+    )
+    if absent := [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]:
+        raise InputError(f"{name} has no weights for {min(absent)}, so it is not a trained image classifier.")
+    folder = name if isinstance(name, Path) else Path(hub.try_to_load_from_cache(name, "config.json")).parent
+    files = tuple(sorted(file for file in folder.iterdir() if file.is_file()))
+    return network, _processor_signature(processor, network.config.id2label), files
+
+
+def _processor_signature(processor: Any, labels: dict[int, str]) -> Signature:
+    """Processors describe themselves in many ways, so the shape and scale are read off what one does."""
+    black, white = (
+        processor(Image.new("RGB", (400, 300), colour), return_tensors="pt")["pixel_values"][0]
+        for colour in ("black", "white")
+    )
+    std = 1 / (white - black).double().mean((1, 2))
+    normalize = Normalize(mean=(-black.double().mean((1, 2)) * std).tolist(), std=std.tolist())
+    shorter, share = processor.size.get("shortest_edge"), getattr(processor, "crop_pct", None)
+    if shorter and share:
+        shorter = int(shorter / share) if shorter < 384 else None
+    squash = not shorter and bool(getattr(processor, "do_center_crop", False))
+    resample = getattr(processor.resample, "name", None) or Image.Resampling(processor.resample).name
+    return Signature(
+        shape=tuple(black.shape),
+        normalize=normalize,
+        resizing=Resizing(processor.size.get("height") if squash else shorter, resample.lower(), squash),
+        classes=tuple(labels[index] for index in range(len(labels))),
+    )
