@@ -1,0 +1,1 @@
+"""Sound bounds on a network over a region."""

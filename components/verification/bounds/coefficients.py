@@ -1,0 +1,85 @@
+"""Rows of coefficients that stay sparse while they cover only a patch of an image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from proofmark.components.verification.graph.operators import Conv, Dense, Operator
+
+Rows = Any
+"""A tensor (..., rows, size), or `SparseRows`, which has the few tensor methods that bounding needs."""
+
+DENSE_FROM = 0.04
+"""The share of non-zero coefficients from which dense arithmetic is quicker."""
+_BLOCK = 2**23
+"""How many entries of a convolution's matrix are spelled out at a time."""
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    matrix: sparse.csr_array
+
+    @classmethod
+    def picking(cls, index: Tensor, signs: Tensor, size: int) -> SparseRows:
+        parts = signs.numpy(), index.int().numpy(), np.arange(len(index) + 1, dtype=np.int32)
+        return cls(sparse.csr_array(parts, (len(index), size)))
+
+    def dense(self) -> Tensor:
+        return torch.from_numpy(self.matrix.toarray())
+
+    def abs(self) -> SparseRows:
+        return self._holding(np.abs(self.matrix.data))
+
+    def relu(self) -> SparseRows:
+        return self._holding(self.matrix.data.clip(0))
+
+    def __matmul__(self, vector: Tensor) -> Tensor:
+        return torch.from_numpy(self.matrix @ vector.numpy())
+
+    def __add__(self, other: Rows) -> Rows:
+        return (
+            SparseRows(self.matrix + other.matrix) if isinstance(other, SparseRows) else self.dense() + other
+        )
+
+    __radd__ = __add__
+
+    def weighed(self, if_positive: Tensor, if_negative: Tensor) -> SparseRows:
+        """Each coefficient times the factor for its column and sign."""
+        factors = np.stack([if_negative.numpy().ravel(), if_positive.numpy().ravel()], 1).ravel()
+        data, columns = self.matrix.data, self.matrix.indices
+        parts = data * factors[2 * columns + (data > 0)], columns.copy(), self.matrix.indptr.copy()
+        result = sparse.csr_array(parts, self.matrix.shape)
+        result.eliminate_zeros()
+        return SparseRows(result)
+
+    def through(self, operator: Operator) -> Rows:
+        count, size = self.matrix.shape
+        if isinstance(operator, Dense):
+            return torch.from_numpy(self.matrix @ operator.weight.numpy())
+        if self.matrix.nnz > DENSE_FROM * count * size:
+            return operator.backward(self.dense())
+        used = np.flatnonzero(np.bincount(self.matrix.indices, minlength=size))
+        block = max(1, _BLOCK // operator.weight[0].numel()) if isinstance(operator, Conv) else size
+        parts = np.split(used, range(block, len(used), block))
+        return SparseRows(reduce(add, (self.matrix[:, part] @ operator.rows(part) for part in parts)))
+
+    def _holding(self, data: np.ndarray) -> SparseRows:
+        return SparseRows(
+            sparse.csr_array((data, self.matrix.indices, self.matrix.indptr), self.matrix.shape)
+        )
+
+
+def through(a: Rows, operator: Operator) -> Rows:
+    return a.through(operator) if isinstance(a, SparseRows) else operator.backward(a)
+
+
+def densely(a: Rows) -> Tensor:
+    return a.dense() if isinstance(a, SparseRows) else a

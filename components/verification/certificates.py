@@ -1,0 +1,145 @@
+"""Certificates: for each sample and budget, proven, broken or open."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from math import inf, nan
+from time import perf_counter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from proofmark.components.condition import Condition
+from proofmark.components.data.dataset import Batch
+from proofmark.components.errors import Unsupported
+from proofmark.components.progress import progress
+from proofmark.components.subject import Subject
+from proofmark.components.threat import Domain
+from proofmark.components.verification.bounds.zonotopes import relevance
+from proofmark.components.verification.deadline import Deadline
+from proofmark.components.verification.fidelity import cushion
+from proofmark.components.verification.graph.importer import import_onnx
+from proofmark.components.verification.questions import Certificate
+from proofmark.components.verification.ranges import output_range
+from proofmark.components.verification.samples import Sample, Setting
+from proofmark.components.verification.solvers.circuit import load_kernel
+
+
+@dataclass
+class _Budget:
+    """The results at one budget, as they gather."""
+
+    eps: float
+    condition: Condition
+    arrays: defaultdict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+
+
+@torch.no_grad()
+def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Condition]:
+    """One condition for each budget, ascending."""
+    if subject.model.random:
+        raise Unsupported("The model's answers are random, so nothing can be proven about them.")
+    network = import_onnx(subject.model.graph(), (1, *subject.data.shape), subject.device).network
+    setting = Setting(subject, network, question.verifier, question.norm, domain)
+    budgets = [
+        _Budget(eps, Condition("certificate", question.method, question.norm, eps)) for eps in question.eps
+    ]
+    load_kernel()
+    with progress(f"Certifying with {question.method}", len(subject.data)) as advance:
+        for batch in subject.data.batches(64):
+            samples, outputs = _samples(setting, batch)
+            for sample in samples:
+                _examine(question, sample, budgets)
+                advance(1)
+            for budget in budgets:
+                _record(question, subject, budget, batch, outputs, samples)
+    for budget in budgets:
+        _finish(question, budget)
+    return [budget.condition for budget in budgets]
+
+
+def _samples(setting: Setting, batch: Batch) -> tuple[list[Sample], Tensor]:
+    outputs, samples = setting.subject.judge.outputs(batch.x), []
+    for row, position in enumerate(batch.position.tolist()):
+        x, y, theirs = (part[row : row + 1] for part in (batch.x, batch.y, outputs))
+        ours = setting.network(x.flatten(1).to(setting.subject.device, torch.float64))
+        samples.append(Sample(setting, position, x, y, theirs, cushion(ours, theirs)))
+    return samples, outputs
+
+
+def _examine(question: Certificate, sample: Sample, budgets: list[_Budget]) -> None:
+    graded = sample.setting.subject.problem.graded
+    for budget in budgets:
+        began, deadline = perf_counter(), Deadline.after(question.timeout)
+        if question.relevance:
+            _add_relevance(sample, budget, deadline.share(0.25))
+        if graded or question.dominance:
+            alone = sample.verdict(budget.eps) != "open"
+            _add_range(question, sample, budget, deadline.share(1.0 if alone else 0.5))
+        sample.examine(budget.eps, deadline)
+        if question.radius and budget is budgets[-1]:
+            sample.narrow(budget.eps, question.radius_steps, Deadline.after(question.timeout))
+        budget.condition.seconds += perf_counter() - began
+
+
+def _add_range(question: Certificate, sample: Sample, budget: _Budget, deadline: Deadline) -> None:
+    setting, region = sample.setting, sample.region(budget.eps)
+    lower, upper = output_range(setting.verifier, setting.network, region, deadline, question.precision)
+    room = sample.cushion + 2.0**-22 * lower.abs().maximum(upper.abs())
+    budget.arrays["output_lower"].append((lower - room).nan_to_num(-inf, -inf, -inf).numpy(force=True))
+    budget.arrays["output_upper"].append((upper + room).nan_to_num(inf, inf, inf).numpy(force=True))
+
+
+def _add_relevance(sample: Sample, budget: _Budget, deadline: Deadline) -> None:
+    """To the predicted class's score, or a regressor's first output."""
+    setting = sample.setting
+    weights = torch.zeros_like(sample.cushion)[None]
+    weights[0, 0 if setting.subject.problem.graded else sample.outputs.argmax()] = 1.0
+    values = relevance(setting.network, sample.region(budget.eps), weights, deadline)
+    budget.arrays["relevance"].append(values.float().reshape(sample.x.shape[1:]).numpy(force=True))
+
+
+def _record(
+    question: Certificate,
+    subject: Subject,
+    budget: _Budget,
+    batch: Batch,
+    outputs: Tensor,
+    samples: list[Sample],
+) -> None:
+    verdicts = np.array([sample.verdict(budget.eps) for sample in samples])
+    columns = subject.problem.columns(outputs, batch.y)
+    columns |= {"correct": columns["correct"] & (verdicts == "proven"), "verdict": verdicts}
+    if question.radius:
+        columns["proven_radius"] = np.array([max(sample.proven, 0.0) for sample in samples])
+        columns["broken_radius"] = np.array(
+            [sample.broken if sample.broken < inf else nan for sample in samples]
+        )
+    if subject.problem.graded:
+        lower, upper = (
+            np.stack(budget.arrays[end][-len(samples) :]) for end in ("output_lower", "output_upper")
+        )
+        error = np.maximum(upper - batch.y.numpy(), batch.y.numpy() - lower)
+        columns |= {"absolute_error": error.mean(1), "squared_error": np.square(error).mean(1)}
+        columns |= {"output_lower": lower[:, 0], "output_upper": upper[:, 0]}
+    budget.condition.add_rows(batch.position, columns)
+    for sample in samples:
+        if sample.witness is not None and sample.verdict(budget.eps) == "broken":
+            budget.condition.add_examples(np.array([sample.position]), sample.witness.numpy())
+
+
+def _finish(question: Certificate, budget: _Budget) -> None:
+    condition, arrays = budget.condition, {name: np.stack(parts) for name, parts in budget.arrays.items()}
+    if question.dominance:
+        lower, upper = arrays["output_lower"], arrays["output_upper"]
+        leader = lower.argmax(1)
+        rivals = np.where(np.arange(lower.shape[1]) == leader[:, None], -inf, upper)
+        arrays["dominant"] = np.where(lower.max(1) > rivals.max(1), leader, -1)
+    if arrays:
+        condition.arrays = {"index": condition.rows["index"].to_numpy(), **arrays}
+    if left := int((condition.rows["verdict"] == "open").sum()):
+        condition.notes.append(
+            f"{left} of {len(condition.rows)} samples are neither proven nor broken. They do not count as correct."
+        )

@@ -1,0 +1,1 @@
+"""The network as the verifier sees it, and its import from ONNX."""

@@ -1,0 +1,22 @@
+"""Branch and bound over the inputs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from proofmark.components.verification.verifier import Verifier
+
+if TYPE_CHECKING:
+    from proofmark.components.verification.task import Task
+
+
+class InputSplit(Verifier):
+    """Halves the input box until every part is proven. Best for few inputs."""
+
+    method: str = "input_split"
+    complete: ClassVar[bool] = True
+
+    def prove(self, task: Task) -> bool:
+        from proofmark.components.verification.solvers.input_split import split_inputs
+
+        return split_inputs(task)

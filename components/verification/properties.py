@@ -1,0 +1,202 @@
+"""Decides a VNN-LIB property of an ONNX model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from math import prod
+from time import perf_counter
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from proofmark.components.errors import InputError
+from proofmark.components.models.onnx_runtime import OnnxRuntime
+from proofmark.components.verification.bounds.region import Region
+from proofmark.components.verification.deadline import Deadline
+from proofmark.components.verification.decision import decide
+from proofmark.components.verification.fidelity import cushion
+from proofmark.components.verification.formulas import Constraint
+from proofmark.components.verification.graph.importer import Imported, declared_shape, import_onnx
+from proofmark.components.verification.questions import Property
+from proofmark.components.verification.records import (
+    RESULTS,
+    Counterexample,
+    PropertyRecord,
+    RegionRecord,
+    VerifierRecord,
+)
+from proofmark.components.verification.solvers.circuit import load_kernel
+from proofmark.components.verification.task import Outcome, Task
+from proofmark.components.verification.verifier import Verifier
+from proofmark.components.verification.vnnlib import Box, Specification, read_vnnlib
+from proofmark.components.verification.witnesses import Replayer
+
+Replay = Callable[[np.ndarray], np.ndarray]
+INVERTED = (
+    "hint: even the centre of the region violates the property. "
+    "A VNN-LIB file must describe the bad outcome; check that it does not assert the good one"
+)
+
+
+def preflight(proto: onnx.ModelProto) -> None:
+    """Raise `Unsupported` if the verifier cannot take the model."""
+    import_onnx(proto)
+
+
+def check_property(
+    question: Property, proto: onnx.ModelProto, replay: Replay | None = None, device: str = "cpu"
+) -> PropertyRecord:
+    """`replay` runs the user's original model on a batch in the file's layout; by default, onnxruntime does."""
+    load_kernel()
+    began, deadline = perf_counter(), Deadline.after(question.timeout)
+    specification = read_vnnlib(question.vnnlib)
+    case = Instance.of(specification, proto, replay, device)
+    outcome, log = case.decide(question.verifier, deadline)
+    complete = question.verifier.complete and case.imported.network.piecewise_linear
+    return PropertyRecord(
+        property_id=question.property_id,
+        goal=question.goal,
+        region=_region_record(specification),
+        verifier=VerifierRecord(
+            name=f"{_product()} ({question.method})",
+            method="complete" if complete else "incomplete",
+            time_limit_s=question.timeout,
+            run_time_s=perf_counter() - began,
+            answer=outcome.verdict,
+        ),
+        result=RESULTS[outcome.verdict],
+        counterexample=outcome.witness or Counterexample(),
+        run_log=[*log, f"result: {outcome.verdict}"],
+        recorded_by=_product(),
+    )
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A property and a model that fit each other."""
+
+    specification: Specification
+    imported: Imported
+    replay: Replay
+    device: str
+
+    @classmethod
+    def of(
+        cls, specification: Specification, proto: onnx.ModelProto, replay: Replay | None, device: str
+    ) -> "Instance":
+        declared = declared_shape(proto)
+        shapes = [declared, (1, *declared[1:])] if len(declared) > 1 else [declared]
+        shape = next((shape for shape in shapes if prod(shape) == specification.inputs), None)
+        if shape is None:
+            raise InputError(
+                f"{specification.path} declares {specification.inputs} inputs, but the model takes {prod(declared)}."
+            )
+        imported = import_onnx(proto, shape, device)
+        if specification.outputs > imported.network.outputs:
+            raise InputError(
+                f"{specification.path} is malformed for this model: it declares Y_{specification.outputs - 1}, "
+                f"but the model has {imported.network.outputs} outputs."
+            )
+        if replay is None:
+            runtime = OnnxRuntime(proto)
+            replay = runtime.run_once if shape == declared else runtime
+        return cls(specification, imported, replay, device)
+
+    def decide(self, verifier: Verifier, deadline: Deadline) -> tuple[Outcome, list[str]]:
+        """Every box must be proven. Each gets a share of the time first, so that a hard one hides no violation."""
+        log, waiting, verdict = list(self.specification.notes), list(self.specification.alternatives), "unsat"
+        for last_round in (False, True):
+            late = []
+            for position, limits in enumerate(waiting):
+                share = 1.0 if last_round else min(1.0, 1.5 / (len(waiting) - position))
+                box = self.specification.box(limits)
+                outcome = self._decide_box(verifier, box, deadline.share(share), log)
+                if outcome.verdict == "sat":
+                    return outcome, log
+                if deadline.passed and (outcome.verdict != "unsat" or late or position + 1 < len(waiting)):
+                    return Outcome("timeout"), log
+                late += [limits] * (outcome.verdict == "timeout")
+                verdict = "unknown" if outcome.verdict == "unknown" else verdict
+            waiting = late
+        return Outcome("timeout" if waiting else "unsat" if verdict == "unsat" else "unknown"), log
+
+    def run(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(self.replay(x.astype(self.imported.dtype).reshape(self.imported.shape))).ravel()
+
+    def _decide_box(self, verifier: Verifier, box: Box, deadline: Deadline, log: list[str]) -> Outcome:
+        task = self._task(box, deadline)
+        outcome = decide(verifier, task)
+        log += task.log if len(log) < 200 or outcome.verdict == "sat" else []
+        if outcome.verdict == "sat" and outcome.witness.rounded_inputs:
+            log.append(
+                f"{len(outcome.witness.rounded_inputs)} inputs took the nearest value, as their interval holds none"
+            )
+        if (
+            outcome.verdict == "sat"
+            and (task.worst(task.network(task.region.centre)) < -2 * task.cushion).any()
+        ):
+            log.append(INVERTED)
+        return outcome
+
+    def _task(self, box: Box, deadline: Deadline) -> Task:
+        region = Region(*(torch.from_numpy(end)[None].to(self.device) for end in box.ends()))
+        rows = {row[:2]: row for case in box.cases for row in case}
+        number = {key: at for at, key in enumerate(rows)}
+        cases = np.zeros((len(box.cases), len(rows)), bool)
+        for at, case in enumerate(box.cases):
+            cases[at, [number[row[:2]] for row in case]] = True
+        network, logits = self.imported.network, self.imported.logits
+        on_outputs, on_inputs = (self._matrix(list(rows.values()), letter) for letter in "YX")
+        points = (
+            torch.cat([region.centre, region.lower, region.upper])
+            .numpy(force=True)
+            .astype(self.imported.dtype)
+        )
+        exact = torch.from_numpy(points).to(region.lower)
+        room = cushion(network(exact), torch.from_numpy(np.stack([self.run(point) for point in points])))
+        if logits is not None and all(map(_compares_two_outputs, rows.values())):
+            network, room = logits, 4 * room.max() + 2.0**-20 * logits(exact).abs().amax(0)
+        room = on_outputs.abs() @ room
+        bias = room.new_tensor([float(row.constant) for row in rows.values()]) - room
+        margins = network.followed_by(on_outputs, bias, on_inputs if on_inputs.any() else None)
+        confirm = Replayer(box, self.run, self.imported.dtype)
+        return Task(
+            margins, region, torch.from_numpy(cases).to(self.device), confirm, deadline, float(room.max())
+        )
+
+    def _matrix(self, rows: list[Constraint], letter: str) -> Tensor:
+        network = self.imported.network
+        matrix = np.zeros((len(rows), network.inputs if letter == "X" else network.outputs))
+        for at, row in enumerate(rows):
+            for name, factor in row.terms:
+                if name[0] == letter:
+                    matrix[at, int(name[2:])] = factor
+        return torch.from_numpy(matrix).to(self.device)
+
+
+def _compares_two_outputs(row: Constraint) -> bool:
+    """Softmax keeps the order of its inputs, so such a row can be decided before it."""
+    outputs = [factor for name, factor in row.terms if name[0] == "Y"]
+    return len(row.terms) == len(outputs) == 2 and sum(outputs) == row.constant == 0
+
+
+def _region_record(specification: Specification) -> RegionRecord:
+    centre = half_width = None
+    if len(specification.alternatives) == 1:
+        lower, upper = specification.box(*specification.alternatives).ends()
+        centre, widths = ((lower + upper) / 2).tolist(), (upper - lower) / 2
+        half_width = float(widths.min()) if np.allclose(widths, widths[0], 1e-9, 0) else widths.tolist()
+    return RegionRecord(
+        centre_sample=centre,
+        half_width=half_width,
+        property_file=str(specification.path),
+        property_hash=specification.digest,
+    )
+
+
+@cache
+def _product() -> str:
+    return f"proofmark {version('proofmark')}"

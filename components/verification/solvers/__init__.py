@@ -1,0 +1,1 @@
+"""The searches that decide a task: attacks, branch and bound, and linear programs."""

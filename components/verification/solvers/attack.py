@@ -1,0 +1,63 @@
+"""The search for counterexamples: random points, then projected gradient descent on each open case."""
+
+import torch
+from torch import Tensor
+
+from proofmark.components.verification.task import Task
+
+_ENTRIES = 2**21
+"""The most values that a batch may hold in one layer."""
+
+
+def probe(task: Task) -> None:
+    """Try the centre and a few random points."""
+    task.probed = True
+    region = task.region.single
+    centre = region.centre if region.ball is None else region.ball.centre
+    count = max(1, min(256, 2**14 // task.network.width))
+    task.offer(torch.cat([centre, _draw(task, count)]))
+
+
+def attack(task: Task, effort: int) -> None:
+    """Each step of `effort` takes about four times as long."""
+    network, region = task.network.single, task.region.single
+    room = max(1, _ENTRIES // network.width)
+    starts = max(1, min(room, 2**effort * max(len(task.cases), 2**13 // network.width)))
+    steps = min(8 * 2**effort, 100)
+    task.deadline.check()
+    x = _draw(task, min(room, 8 * starts) if len(task.region.free) < 100 else starts)
+    worst = task.worst(network(x))
+    task.offer(x, worst.amin(1))
+    case = worst.amin(0).argsort()[:starts]
+    x = x[worst[:, case].topk(starts // len(case), 0, largest=False).indices.ravel()]
+    members = task.cases[case].repeat(len(x) // len(case), 1)
+    for step in range(steps + 1):
+        task.deadline.check()
+        trace = network.trace(x)
+        scores, row = trace[-1].masked_fill(~members, -torch.inf).max(1, keepdim=True)
+        if step % 4 == 0:
+            task.offer(x, scores[:, 0])
+        slope = network.gradient(trace, torch.zeros_like(trace[-1]).scatter_(1, row, 1.0)).nan_to_num_()
+        x = region.project(x - _stride(task, slope, x) * 0.02 ** (step / steps))
+
+
+def _stride(task: Task, slope: Tensor, x: Tensor) -> Tensor:
+    """The steepest step that is as long as the region's radius."""
+    region = task.region.single
+    if region.ball is None:
+        return slope.sign() * region.radius
+    return (
+        x - region.minimiser(slope)
+        if region.ball.norm == "l1"
+        else region.ball.centre - region.minimiser(slope)
+    )
+
+
+def _draw(task: Task, count: int) -> Tensor:
+    """Random points. Many lie on faces and corners, where a linear piece has its extremes."""
+    region, free = task.region.single, task.region.free
+    noise = torch.rand(count, len(free), generator=task.random, device=free.device) * 2 - 1
+    stretch = torch.linspace(1, 2, count, device=free.device)[:, None] ** 2
+    x = region.centre.repeat(count, 1)
+    x[:, free] += noise * stretch * region.radius[:, free]
+    return region.project(x)

@@ -1,0 +1,36 @@
+"""The family of verification methods."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from proofmark.components.registry import Method, Needs
+
+if TYPE_CHECKING:
+    from proofmark.components.verification.bounds.intervals import Bounds
+    from proofmark.components.verification.bounds.region import Region
+    from proofmark.components.verification.deadline import Deadline
+    from proofmark.components.verification.graph.network import Network
+    from proofmark.components.verification.task import Task
+
+
+class Verifier(Method):
+    """A method that bounds gives `bounds`; one that searches gives `prove`."""
+
+    family: ClassVar[str] = "verifier"
+    package: ClassVar[str] = "proofmark.components.verification.methods"
+    needs: ClassVar[Needs] = Needs(access="graph")
+
+    complete: ClassVar[bool] = False
+    """Whether it decides a ReLU network on a box, given the time."""
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
+
+    def bounds(self, network: Network, region: Region, deadline: Deadline) -> Bounds:
+        """Sound bounds on every layer."""
+        from proofmark.components.verification.bounds.crown import crown_bounds
+
+        return crown_bounds(network, region, deadline)
+
+    def prove(self, task: Task) -> bool:
+        """Whether every case is refuted. Counterexamples go to `task.offer`."""
+        return task.refute(self.bounds(task.network, task.region, task.deadline).lower[-1], self.method)
