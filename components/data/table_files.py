@@ -68,7 +68,9 @@ def _parquet(path: Path) -> pd.DataFrame:
         )
     if not about.num_rows:
         raise InputError(f"{path} holds no samples.")
-    frame = file.read().to_pandas(strings_to_categorical=True).rename(columns=str)
+    # Read as dictionaries, a long text that repeats is held only once.
+    content = parquet.read_table(path, read_dictionary=file.schema_arrow.names)
+    frame = content.to_pandas().rename(columns=str)
     frame = frame.reset_index(drop=frame.index.names == [None]).astype(object)
     return frame.where(frame.notna(), "").map(_as_text).set_axis(range(1, len(frame) + 1))
 

@@ -16,6 +16,8 @@ from proofmark.components.data.table_files import read_table
 from proofmark.components.data.windows import cut_windows
 from proofmark.components.errors import InputError
 
+_NO_LABEL = ("", "?", "na", "n/a", "#n/a", "nan", "null")
+
 
 def read_tables(paths: Sequence[Path], request: Request) -> Dataset:
     settings = request.settings
@@ -50,7 +52,7 @@ def _targets(table: Table, columns: list[str], settings: DataSettings) -> tuple[
     for column in columns:
         numeric = column not in categorical and table.holds_numbers(column, quantities=False)
         values = table.numbers(column) if numeric else table.names(column)
-        missing = np.isnan(values) if numeric else np.isin(values, ("", "?"))
+        missing = np.isnan(values) if numeric else np.isin(np.char.lower(values.astype(str)), _NO_LABEL)
         if missing.any() and settings.missing != "drop":
             raise table.refusal(column, missing, "is a missing target. Fill it, or set data.missing: drop.")
         found.append(values)

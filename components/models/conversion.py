@@ -1,10 +1,11 @@
-"""A source as scores, as a torch module and as a graph. No conversion is used before it matches the source."""
+"""A source as scores, as a torch module and as a graph. A conversion must match the source."""
 
 import warnings
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,8 +22,9 @@ from proofmark.components.models.guards import blamed, brief, listed
 from proofmark.components.models.model import Model
 from proofmark.components.models.modules import Adapted, InChunks
 from proofmark.components.models.onnx_runtime import OnnxRuntime
+from proofmark.components.models.onnx_source import OnnxSource
 from proofmark.components.models.outputs import Output, to_logits
-from proofmark.components.models.source import SCORES_ONLY, Source
+from proofmark.components.models.source import SCORES_ONLY, Signature, Source
 
 T = TypeVar("T")
 _RESTORE: dict[str | None, Callable[[Tensor], Tensor]] = {
@@ -30,6 +32,7 @@ _RESTORE: dict[str | None, Callable[[Tensor], Tensor]] = {
     "softmax": partial(torch.softmax, dim=1),
     "log_softmax": partial(torch.log_softmax, dim=1),
     "sigmoid": torch.sigmoid,
+    "sigmoid_pair": lambda score: torch.cat([-score, score], 1).sigmoid(),
 }
 
 
@@ -58,7 +61,11 @@ class Conversion:
 
     def model(self) -> Model:
         module, graph = _once(self.module), _once(self.graph)
-        return Model(self.scores, module, graph, self.adapter.arrange, self.random, self.source.files)
+        model = Model(self.scores, module, graph, self.adapter.arrange, self.random, self.source.files)
+        if self.output in ("logits", "values"):
+            return model
+        runtime = _once(lambda: OnnxRuntime(graph()))
+        return replace(model, before_activation=lambda x: torch.from_numpy(runtime()(x.numpy(force=True))))
 
     def scores(self, x: Tensor) -> Tensor:
         rows = answers(self.source, self.adapter, x) if len(x) else self._expected[:0]
@@ -100,21 +107,23 @@ class Conversion:
     def _core(self, for_proof: bool) -> tuple[ModelProto, str | None]:
         """The graph without its final activation, and which one that was."""
         removed, name = onnx_edits.final_activation(self._onnx)
-        # Several saturated sigmoids tie where their inputs do not, so a proof must keep them.
-        keep = for_proof and removed == "sigmoid" and self._expected.shape[1] > 1
-        if removed is None or keep or self.output == "values" or self._declared_otherwise(removed):
-            return self._onnx, None
-        return onnx_edits.ending_at(self._onnx, name), removed
-
-    def _declared_otherwise(self, removed: str) -> bool:
-        """Without its activation, a single score's cut would move unless it is read as a probability."""
-        return self._expected.shape[1] == 1 and (removed, self.output) != ("sigmoid", "probabilities")
+        if self._expected.shape[1] == 1:
+            # A single score's cut would move, unless it is read as a probability.
+            removable = (removed, self.output) == ("sigmoid", "probabilities")
+        else:
+            # Sigmoids for each class are read as logits. They can tie where their inputs do not,
+            # so a proof must keep them.
+            removable = removed is not None and not (for_proof and self.output == "logits")
+        if removable and self.output != "values":
+            return onnx_edits.ending_at(self._onnx, name), removed
+        return self._onnx, None
 
     def _modules(self) -> Iterator[Callable[[], nn.Module]]:
         """Ways to a module, best first. The way through ONNX is the one that removes a final activation."""
         native = self.source.torch()
         own = [partial(self._checked_module, native, None)] if native is not None else []
-        if self.output != "probabilities":
+        may_saturate = self.output != "values" and bool(((self._expected - 0.5).abs() <= 0.5).all())
+        if not may_saturate:
             yield from own
         try:
             core, removed = self._core(for_proof=False)
@@ -122,10 +131,10 @@ class Conversion:
             if not own:
                 raise
         else:
-            for proto in _batch_variants(core):
-                yield partial(self._converted, proto, removed, simplify=True)
-                yield partial(self._converted, proto, removed, simplify=False)
-        if self.output == "probabilities":
+            if removed or not own:
+                for proto, simplify in product(_batch_variants(core), (True, False)):
+                    yield partial(self._converted, proto, removed, simplify)
+        if may_saturate:
             yield from own
 
     def _converted(self, proto: ModelProto, removed: str | None, simplify: bool) -> nn.Module:
@@ -137,7 +146,9 @@ class Conversion:
 
     def _checked_module(self, network: nn.Module, removed: str | None) -> nn.Module:
         output: Output = "logits" if removed else self.output
-        module = Adapted(deepcopy(self.adapter), network, output).eval().requires_grad_(False)
+        module = Adapted(deepcopy(self.adapter), network, output).eval()
+        for weight in module.parameters():
+            weight.requires_grad_(False)
         module.accept_any_strides(self._probes)
         self._compare(module.answers, removed, "The conversion to torch")
         x = self._probes[:2].clone().requires_grad_()
@@ -145,23 +156,27 @@ class Conversion:
         return module
 
     def _checked_graph(self, core: ModelProto, removed: str | None) -> ModelProto:
-        outputs, shape = self._expected.shape[1], self.adapter.shape
-        before = self.adapter.steps()
-        after: list[onnx_edits.Step] = [("Reshape", np.array([-1, outputs], np.int64), {})]
-        runtime = OnnxRuntime(onnx_edits.wrapped(core, shape, before, after, outputs))
+        outputs = 1 if removed == "sigmoid_pair" else self._expected.shape[1]
+        wrap = partial(onnx_edits.wrapped, core, self.adapter.shape, self.adapter.steps())
+        rows: list[onnx_edits.Step] = [("Reshape", np.array([-1, outputs], np.int64), {})]
+        runtime = OnnxRuntime(graph := wrap(rows, outputs))
         self._compare(lambda x: torch.from_numpy(runtime(x.numpy())), removed, "The graph")
-        if outputs == 1 and self.output != "values":
-            after += _binary_steps("logits" if removed else self.output)
-        return onnx_edits.wrapped(core, shape, before, after, self.scores(self._probes[:1]).shape[1])
+        if outputs > 1 or self.output == "values":
+            return graph
+        return wrap(rows + _binary_steps("logits" if removed else self.output), 2)
 
     def _compare(self, run: Callable[[Tensor], Tensor], removed: str | None, what: str) -> None:
-        for rows in (slice(None), slice(1)):
+        for rows in () if self.random else (slice(None), slice(1)):
             with torch.no_grad():
-                found, expected = _RESTORE[removed](run(self._probes[rows].clone())), self._expected[rows]
-            if found.shape != expected.shape:
-                raise Unsupported(f"{what} gives shape {tuple(found.shape)}, not {tuple(expected.shape)}")
-            if not self.random:
-                require_agreement(found, expected, what, probabilities=self.output == "probabilities")
+                found = run(self._probes[rows])
+            require_agreement(_RESTORE[removed](found), self._expected[rows], what)
+            if removed:  # A saturated activation would hide a difference.
+                require_agreement(found, self._before_activation[rows], what)
+
+    @cached_property
+    def _before_activation(self) -> Tensor:
+        core, _ = self._core(for_proof=False)
+        return answers(OnnxSource(core, "graph", (), Signature()), self.adapter, self._probes)
 
 
 def _binary_steps(output: Output) -> list[onnx_edits.Step]:

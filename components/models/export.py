@@ -54,11 +54,13 @@ class ExportedSource(Source):
         require_agreement(found, expected, f"The ONNX export of the {self.format}")
 
 
-def export_module(module: nn.Module, example: Tensor) -> ModelProto:
-    """Tracing is quick, but it would freeze a branch on the input's values. Where it warns, torch.export decides."""
+def export_module(module: nn.Module, example: Tensor, branchless: bool = False) -> ModelProto:
+    """Tracing is quick, but freezes a branch on the input's values. Where it warns, torch.export decides."""
     buffer = BytesIO()
     try:
-        with warnings.catch_warnings(action="error", category=torch.jit.TracerWarning):
+        with warnings.catch_warnings(
+            action="ignore" if branchless else "error", category=torch.jit.TracerWarning
+        ):
             torch.onnx.export(
                 module,
                 (example,),

@@ -7,21 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from onnx import ModelProto
-from torch import Tensor, nn
+from torch import Tensor
 
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.models.export import ExportedSource, export_module, quiet
 from proofmark.components.models.guards import MODEL_BYTES, archive_members, blamed, optional
+from proofmark.components.models.keras2 import keras2_description
 from proofmark.components.models.source import Signature, Source
-
-
-class _Inference(nn.Module):
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.call = lambda x: model(x, training=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.call(x)
+from proofmark.components.models.torch_source import Scores
 
 
 class KerasSource(ExportedSource):
@@ -48,14 +41,25 @@ class KerasSource(ExportedSource):
     def _export(self, example: Tensor) -> ModelProto:
         if (backend := _keras().backend.backend()) != "torch":
             raise Unsupported(f"Keras runs on {backend}. For gradients and proofs, set KERAS_BACKEND=torch.")
-        return export_module(self._model, example)
+        # Keras's own layers branch only on shapes, so their trace holds for every input.
+        kinds = {type(each) for each in self._model.modules()}
+        own = all(kind.__module__.startswith(("keras.", "torch.")) for kind in kinds)
+        branchless = own and _keras().layers.Lambda not in kinds
+        return export_module(Scores(self._model, None), example, branchless)
 
 
 def open_keras(path: Path) -> Source:
     keras = _keras()
     with blamed(f"{path} is not a readable Keras model"), quiet():
-        archive_members(path, MODEL_BYTES)
-        return KerasSource(keras.saving.load_model(path, compile=False, safe_mode=False), (path,))
+        members = archive_members(path, MODEL_BYTES)
+        if description := keras2_description(path):
+            model = keras.saving.deserialize_keras_object(description)
+            if not model.built:
+                raise InputError(f"{path} does not record its input's shape. Save it with an Input layer.")
+            model.load_weights(path, **({} if members else {"by_name": True}))
+        else:
+            model = keras.saving.load_model(path, compile=False, safe_mode=False)
+    return KerasSource(model, (path,))
 
 
 def _keras() -> Any:

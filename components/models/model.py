@@ -19,6 +19,10 @@ class Model:
     `scores`, `module` and `graph` are the same function. It takes a float32 batch in the data's shape
     (images are NCHW) and in the units of `input_range`: layout and normalisation happen inside.
     It returns (N, outputs). A classifier gives logits of two or more classes, whatever its file gives.
+
+    If the model ends in a softmax or sigmoid, `scores` can only take the logarithm of its probabilities, while
+    `module` and `graph` stop before it. They then rank the classes alike but differ in value, so compare
+    the graph's values with `graph_scores`.
     """
 
     scores: Callable[[Tensor], Tensor]
@@ -35,3 +39,9 @@ class Model:
     random: bool = False
     """Whether two calls on one input differ."""
     files: tuple[Path, ...] = field(default=())
+    before_activation: Callable[[Tensor], Tensor] | None = None
+    """The graph run in float32, for a model whose `scores` are not the graph's own values."""
+
+    def graph_scores(self, x: Tensor) -> Tensor:
+        """The graph's outputs as a float32 runtime rounds them: the user's own, where it gives them."""
+        return (self.before_activation or self.scores)(x)

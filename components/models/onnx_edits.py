@@ -60,6 +60,10 @@ def final_activation(proto: ModelProto) -> tuple[str | None, str]:
     last = maker(output)
     if last.op_type == "Log" and (before := maker(last.input[0])).op_type == "Softmax":
         return "log_softmax", before.input[0]
+    if last.op_type == "Concat" and len(last.input) == 2:  # scikit-learn gives (1 - p, p).
+        rest, score = map(maker, last.input)
+        if (rest.op_type, score.op_type) == ("Sub", "Sigmoid") and maker(rest.input[1]) == score:
+            return "sigmoid_pair", score.input[0]
     return (_ACTIVATIONS[last.op_type], last.input[0]) if last.op_type in _ACTIVATIONS else (None, output)
 
 

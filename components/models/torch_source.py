@@ -57,6 +57,9 @@ class TorchSource(ExportedSource):
         return deepcopy(self._network)
 
     def _export(self, example: Tensor) -> ModelProto:
+        inner = self._network.get_submodule("network")
+        if isinstance(inner, torch.jit.ScriptModule):  # It is a graph already, and cannot be traced.
+            return export_module(inner, example)
         return export_module(self._network, example)
 
 
