@@ -19,5 +19,6 @@ class SoundnessError(Exception):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or else lists them."""
     names = sorted(choices)
-    nearest = get_close_matches(word.lower(), names, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+    spelt = {name.lower(): name for name in names}
+    nearest = get_close_matches(word.lower(), spelt, n=1)
+    return f"Did you mean '{spelt[nearest[0]]}'?" if nearest else f"Choose from: {', '.join(names)}."

@@ -8,6 +8,9 @@ from importlib import import_module
 from inspect import get_annotations
 from typing import Any, ClassVar, Literal, Self, get_args
 
+from pydantic import GetJsonSchemaHandler, GetPydanticSchema, ValidationInfo
+from pydantic_core import core_schema
+
 from proofmark.components.errors import suggest
 from proofmark.components.settings import DataKind, ProblemKind, Settings
 
@@ -53,6 +56,42 @@ class Method(Settings):
         if key not in known:
             raise ValueError(f"unknown {cls.family} '{name}'. {suggest(key, known)}")
         return known[key]
+
+
+def by_name(family: type[Method], default: str | None = None) -> GetPydanticSchema:
+    """Annotates a spec field that holds any method of `family`: a mapping with `method`, or just the name."""
+
+    def choose(value: Any, info: ValidationInfo) -> Method:
+        if isinstance(value, family):
+            return value
+        entry = {"method": value} if isinstance(value, str) else value
+        if not isinstance(entry, dict):
+            raise ValueError(
+                f"expected a {family.family}, such as {{method: {next(iter(family.registered()))}}}"
+            )
+        name = entry.get("method", default)
+        if not isinstance(name, str):
+            raise ValueError(f"'method' must name one of: {', '.join(family.registered())}")
+        key, colon, variant = name.partition(":")
+        return family.named(name).model_validate(
+            entry | {"method": key.lower() + colon + variant}, context=info.context
+        )
+
+    def describe(_: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        options = []
+        for name, method in family.registered().items():
+            method.model_rebuild()
+            named = {"properties": {"method": {"pattern": f"^{name}(:.+)?$"}}}
+            required = {} if name == default else {"required": ["method"]}
+            options.append(
+                {"type": "object", "allOf": [handler(method.__pydantic_core_schema__), named | required]}
+            )
+        return {"anyOf": [*options, {"enum": list(family.registered())}]}
+
+    schema = core_schema.with_info_plain_validator_function(
+        choose, serialization=core_schema.simple_ser_schema("any")
+    )
+    return GetPydanticSchema(lambda *_: schema, describe)
 
 
 @cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import inf
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,6 +56,11 @@ class Threat:
         upper = (x + reach).clamp(max=self.domain.upper).maximum(x)
         return lower, upper
 
+    @staticmethod
+    def covers(eps: float, distance: Any) -> Any:
+        """Whether distances, in any kind of array, are within a budget."""
+        return distance <= eps * _FLOAT64_SLACK
+
     def distance(self, x: Tensor, points: Tensor) -> Tensor:
         return self._size(self._change(x, points))
 
@@ -81,7 +87,7 @@ class Threat:
         if self.domain.grid is not None:
             off_grid = (x.double() + self._change(x, points) - points).abs()
             valid &= off_grid <= 1e-6 * points.abs() + 1e-4 * self.domain.grid
-        admitted = valid.flatten(1).all(1) & (self.distance(x, points) <= self.eps * _FLOAT64_SLACK)
+        admitted = valid.flatten(1).all(1) & self.covers(self.eps, self.distance(x, points))
         for group in map(list, self.domain.one_hot):
             untouched = (points[:, group] == x[:, group]).all(1)
             admitted &= untouched | ((points[:, group] == 1).sum(1) == 1) & (
@@ -118,5 +124,5 @@ class Threat:
             moved = (change[:, group] != 0).any(1, keepdim=True)
             rounded[:, group] = torch.where(allowed & moved, switch, 0.0)
             inwards[:, group] = 0.0
-        affordable = self._size(rounded) <= self.eps * _FLOAT64_SLACK
+        affordable = self.covers(self.eps, self._size(rounded))
         return torch.where(per_sample(affordable, change), rounded, inwards)

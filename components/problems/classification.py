@@ -23,7 +23,7 @@ def without(logits: Tensor, classes: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class Classification:
     kind: ClassVar[ProblemKind] = "classification"
-    metrics: ClassVar[tuple[str, ...]] = ("accuracy",)
+    metrics: tuple[str, ...] = ("accuracy",)
     graded: ClassVar[bool] = False
 
     def correct(self, outputs: Tensor, y: Tensor) -> Tensor:

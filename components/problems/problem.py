@@ -15,10 +15,12 @@ class Problem(Protocol):
     """All methods take (N, outputs) and the targets, and answer per sample."""
 
     kind: ClassVar[ProblemKind]
-    metrics: ClassVar[tuple[str, ...]]
-    """What is measured when the spec does not say."""
     graded: ClassVar[bool]
     """Whether one wrong answer can be worse than another, so that an attack goes on after a success."""
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """What is measured when the spec does not say."""
 
     def correct(self, outputs: Tensor, y: Tensor) -> Tensor:
         """Whether each answer is acceptable. NaN never is."""

@@ -13,11 +13,14 @@ from proofmark.components.settings import ProblemKind
 @dataclass(frozen=True)
 class Regression:
     kind: ClassVar[ProblemKind] = "regression"
-    metrics: ClassVar[tuple[str, ...]] = ("mae", "rmse")
     graded: ClassVar[bool] = True
 
     tolerance: float | None = None
     """The largest error that counts as correct. Without one, only an exact answer does."""
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return ("mae", "rmse") if self.tolerance is None else ("mae", "rmse", "accuracy")
 
     def correct(self, outputs: Tensor, y: Tensor) -> Tensor:
         return self.margin(outputs, y) >= 0

@@ -1,0 +1,80 @@
+"""The fast adaptive boundary attack."""
+
+from __future__ import annotations
+
+from math import isfinite
+from typing import TYPE_CHECKING
+
+from pydantic import PositiveInt
+
+from proofmark.components.attacks.attack import MinimalAttack
+from proofmark.components.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from proofmark.components.attacks.region import Region
+    from proofmark.components.attacks.search import Search
+
+_OVERSHOOT, _MOST_BIAS, _PULL_BACK = 1.05, 0.1, 0.9
+
+
+class Fab(MinimalAttack):
+    """Walks along the class boundary towards the sample (Croce and Hein, 2020)."""
+
+    method: str = "fab"
+    steps: PositiveInt = 100
+    rivals: PositiveInt = 9
+    """How many wrong classes to consider."""
+    each_rival: bool = False
+    """Run once against each of them, as AutoAttack does, instead of choosing the nearest at every step."""
+
+    def run(self, search: Search) -> None:
+        # Within a budget, a broken sample is done. Without one, another rival may still be nearer.
+        rows = search.open_rows
+        duels = search.duels(rows, self.rivals)
+        for columns in duels.split(1, 1) if self.each_rival else [duels]:
+            left = search.is_open(rows) | (not isfinite(search.region.eps))
+            if left.any():
+                self._walk(search, rows[left], columns[left])
+
+    def _walk(self, search: Search, rows: Tensor, duels: Tensor) -> None:
+        from proofmark.components.attacks.boundary import nearest_plane
+        from proofmark.components.threat import per_sample, size
+
+        region, budget = search.whole_range[rows], search.region.eps
+        points, nearest = region.centre, torch.full((len(rows),), budget, device=rows.device)
+        for _ in range(self.steps):
+            points = _step(region, points, *nearest_plane(search, rows, points, duels))
+            wrong = ~search.goal.correct(search.scores(rows, points), search.y[rows])
+            distance = size(points - region.centre, region.norm)
+            reached = search.offer(rows, points, wrong & (distance <= nearest))
+            nearest = torch.where(reached, distance, nearest)
+            points = torch.where(per_sample(wrong, points), region.centre.lerp(points, _PULL_BACK), points)
+            if isfinite(budget) and reached.any():
+                left = ~reached
+                rows, duels, region, points, nearest = (
+                    rows[left],
+                    duels[left],
+                    region[left],
+                    points[left],
+                    nearest[left],
+                )
+                if not len(rows):
+                    return
+
+
+def _step(region: Region, points: Tensor, gain: Tensor, gradient: Tensor) -> Tensor:
+    """Onto the linearised boundary, leaning towards where the sample itself would reach it."""
+    from proofmark.components.attacks.boundary import move_to_plane
+    from proofmark.components.threat import per_sample, size
+
+    gain = gain.nan_to_num()
+    gain_at_centre = gain + (gradient * (region.centre - points)).flatten(1).sum(1)
+    here = move_to_plane(region, points, gradient, -gain)
+    home = move_to_plane(region, region.centre, gradient, -gain_at_centre)
+    near, far = size(here, region.norm), size(home, region.norm)
+    bias = per_sample((near / (near + far)).nan_to_num().clamp(max=_MOST_BIAS), points)
+    return region.clip(
+        points.add(here, alpha=_OVERSHOOT).lerp(region.centre.add(home, alpha=_OVERSHOOT), bias)
+    )

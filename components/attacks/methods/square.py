@@ -1,0 +1,29 @@
+"""Square Attack."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import PositiveInt
+
+from proofmark.components.attacks.attack import Attack
+from proofmark.components.registry import Needs
+
+if TYPE_CHECKING:
+    from proofmark.components.attacks.search import Search
+
+
+class Square(Attack):
+    """Random search on scores alone, so masked gradients do not fool it (Andriushchenko et al., 2020)."""
+
+    needs: ClassVar[Needs] = Needs("scores")
+    method: str = "square"
+    queries: PositiveInt = 5000
+    restarts: PositiveInt = 1
+
+    def run(self, search: Search) -> None:
+        from proofmark.components.attacks.random_search import Hunt
+
+        for _ in range(self.restarts):
+            if len(rows := search.open_rows):
+                Hunt.begin(search, rows).go_on(search, range(self.queries))

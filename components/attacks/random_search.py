@@ -1,0 +1,53 @@
+"""Search that needs only scores: keep a proposal if it lowers the margin."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from proofmark.components.attacks.ascent import PerSample
+from proofmark.components.attacks.region import Region
+from proofmark.components.attacks.search import Search
+from proofmark.components.attacks.windows import Windows
+from proofmark.components.threat import per_sample
+
+
+@dataclass
+class Hunt(PerSample):
+    """Unbroken samples with the best point so far, so that a search can be paused and thinned."""
+
+    rows: Tensor
+    region: Region
+    point: Tensor
+    margin: Tensor
+
+    @classmethod
+    def begin(cls, search: Search, rows: Tensor, start: Tensor | None = None) -> Self:
+        region = search.region[rows]
+        if start is None:
+            start = Windows(region.centre.shape[1:], search.generator).start(region)
+        return cls(rows, region, start, start.new_full((len(rows),), torch.inf))._try(search, start)
+
+    def go_on(self, search: Search, queries: range) -> Self:
+        """The queries' numbers set the size of the windows, which shrink as they grow."""
+        hunt, windows = self, Windows(self.point.shape[1:], search.generator)
+        for query in queries:
+            if not len(hunt.rows):
+                break
+            hunt = hunt._try(search, windows.propose(hunt.region, hunt.point, query))
+        return hunt[~search.offer(hunt.rows, hunt.point)]
+
+    def _try(self, search: Search, proposal: Tensor) -> Self:
+        outputs, y = search.scores(self.rows, proposal), search.y[self.rows]
+        graded = search.goal.graded
+        margin = (-search.goal.loss(outputs, y) if graded else search.goal.margin(outputs, y)).nan_to_num(
+            -torch.inf
+        )
+        # Equal margins are accepted too, so that the search drifts across the flat steps of a tree.
+        better = margin <= self.margin
+        self.point = torch.where(per_sample(better, proposal), proposal, self.point)
+        self.margin = margin.minimum(self.margin)
+        if graded or not (promising := margin <= 0).any():
+            return self
+        return self[~search.offer(self.rows, proposal, promising)]

@@ -1,0 +1,127 @@
+"""What an attack works with: one batch at one budget."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from proofmark.components.attacks.ascent import Loss, Reading
+from proofmark.components.attacks.ledger import Ledger
+from proofmark.components.attacks.losses import ANY_OTHER
+from proofmark.components.attacks.region import Region
+from proofmark.components.attacks.surrogate import Pass, Surrogate
+from proofmark.components.problems.classification import without
+from proofmark.components.threat import Threat, per_sample, size
+
+
+class Search:
+    """Attacks see every threat as a plain ball cut to a box, because inputs are divided by their scale here.
+
+    `rows` always index the batch, and may repeat.
+    """
+
+    def __init__(
+        self, ledger: Ledger, threat: Threat, surrogate: Surrogate, generator: torch.Generator
+    ) -> None:
+        self.ledger, self.threat, self.surrogate, self.generator = ledger, threat, surrogate, generator
+        self.device = generator.device
+        self.goal, self.y = ledger.goal, ledger.goal_y.to(self.device)
+        self.clean = ledger.clean.to(self.device)
+        self.notes: set[str] = set()
+        self.dead_gradient = torch.zeros(len(self.y), dtype=torch.bool, device=self.device)
+        scale = threat.domain.scale
+        self._scale = None if scale is None else torch.where(scale > 0, scale, 1.0).float().to(self.device)
+        self._slope = None if scale is None else scale.float().to(self.device)
+        self.region = self._region(threat)
+
+    @cached_property
+    def whole_range(self) -> Region:
+        """Every valid input, whatever its distance."""
+        return self._region(replace(self.threat, eps=torch.inf))
+
+    @property
+    def open_rows(self) -> Tensor:
+        return self.ledger.open.nonzero().squeeze(1).to(self.device)
+
+    def is_open(self, rows: Tensor) -> Tensor:
+        return self.ledger.open.to(self.device)[rows]
+
+    @property
+    def losses(self) -> tuple[Loss, ...]:
+        """What to climb, each in turn. A regressor's output is pushed up and then down."""
+        if not self.goal.graded:
+            return (self.goal.attack_loss,)
+        sides = (lambda outputs, y: (outputs - y).sum(1), lambda outputs, y: (y - outputs).sum(1))
+        return sides if self.clean.shape[1] == 1 else (*sides, self.goal.attack_loss)
+
+    def duels(self, rows: Tensor, most: int) -> Tensor:
+        """(rows, rivals, 2): each sample's class beside its strongest wrong classes, or beside the target."""
+        y = self.y[rows, None]
+        if self.ledger.targeted:
+            return torch.stack([torch.full_like(y, ANY_OTHER), y], 2)
+        rivals = without(self.clean[rows], y[:, 0]).topk(min(most, self.clean.shape[1] - 1)).indices
+        return torch.stack([y.expand_as(rivals), rivals], 2)
+
+    def each_rival(self, most: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """For one rival after another: the rows that are still open, and their duels."""
+        rows = self.open_rows
+        for duels in self.duels(rows, most).unbind(1):
+            if (left := self.is_open(rows)).any():
+                yield rows[left], duels[left]
+
+    def read(
+        self,
+        rows: Tensor,
+        points: Tensor,
+        loss: Loss,
+        goals: Tensor,
+        with_gradient: bool = True,
+        how: Pass = "exact",
+    ) -> Reading:
+        """The surrogate's outputs, loss and gradient. A dead gradient is counted and replaced by noise."""
+        outputs, values, gradient = self.surrogate.read(self.inputs(points), loss, goals, with_gradient, how)
+        if gradient is not None:
+            gradient = self._revive(rows, gradient if self._slope is None else gradient * self._slope)
+        return Reading(outputs, values, gradient)
+
+    def scores(self, rows: Tensor, points: Tensor) -> Tensor:
+        """The model's outputs at the valid inputs that these points stand for. Needs no gradients."""
+        inputs = self.inputs(points)
+        if self.threat.domain.grid is not None:
+            inputs = self.threat.realise(self.ledger.batch.x[rows.cpu()], inputs.cpu())
+        return self.surrogate.scores(inputs)
+
+    def offer(self, rows: Tensor, points: Tensor, only: Tensor | None = None) -> Tensor:
+        """Put the points, or those marked in `only`, before the judge. Returns which reached the goal."""
+        reached = torch.zeros_like(rows, dtype=torch.bool)
+        chosen = torch.arange(len(rows), device=self.device) if only is None else only.nonzero().squeeze(1)
+        if len(chosen):
+            ruled = self.ledger.offer(self.threat, rows[chosen].cpu(), self.inputs(points[chosen]))
+            reached[chosen] = ruled.to(self.device)
+        return reached
+
+    def points(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.device, torch.float32)
+        return inputs if self._scale is None else inputs / self._scale
+
+    def inputs(self, points: Tensor) -> Tensor:
+        return points if self._scale is None else points * self._scale
+
+    def _region(self, threat: Threat) -> Region:
+        x = self.ledger.batch.x
+        return Region(threat.norm, threat.eps, *map(self.points, (x, *threat.box(x))))
+
+    def _revive(self, rows: Tensor, gradient: Tensor) -> Tensor:
+        steepness = size(gradient, "l2")
+        # Asking a GPU whether any is dead would stall it for longer than the repair takes.
+        if not gradient.is_cuda and (steepness.isfinite() & (steepness > 0)).all():
+            return gradient
+        undefined, gradient = steepness.isnan(), gradient.nan_to_num(0.0, 0.0, 0.0)
+        flat = size(gradient, "linf") == 0
+        self.dead_gradient[rows] |= flat | undefined
+        noise = torch.empty_like(gradient).normal_(generator=self.generator)
+        return torch.where(
+            per_sample(flat, gradient), noise if self._slope is None else noise * self._slope, gradient
+        )

@@ -1,0 +1,175 @@
+"""The fast copies of a model that attacks steer by. They only propose; the judge runs the real one."""
+
+import warnings
+from copy import deepcopy
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from proofmark.components.attacks.ascent import Loss, Reading
+from proofmark.components.attacks.passes import Passes, has_fast_half, in_half
+from proofmark.components.attacks.region import unit
+from proofmark.components.attacks.straight_through import straight_through
+from proofmark.components.attacks.tape import Network, record
+from proofmark.components.errors import Unsupported
+from proofmark.components.subject import Subject
+
+Pass = Literal["exact", "half", "straight_through"]
+
+DRAWS = 20
+"""A random model's gradient is its mean over this many calls."""
+_PROBES = 8
+_WORTH_HALVING = 2**15
+"""Bytes of activations per sample, below which casting costs more than it saves."""
+_LEAST_COSINE = 0.9
+_NOISE_FACTOR = 2
+
+# onnx2pytorch trips this deprecation in torch on every pass.
+warnings.filterwarnings("ignore", "Using a non-tuple sequence for multidimensional indexing")
+
+
+class Surrogate:
+    """Builds each copy when it is first used, and only uses one that agrees with the model on real samples."""
+
+    def __init__(self, subject: Subject, allow_half: bool = True) -> None:
+        self.subject, self._allow_half = subject, allow_half
+        self.notes: set[str] = set()
+
+    def read(self, points: Tensor, loss: Loss, goals: Tensor, with_gradient: bool, how: Pass) -> Reading:
+        passes = {
+            "exact": lambda: self._exact,
+            "half": lambda: self._half[0],
+            "straight_through": lambda: self._through,
+        }
+        run = passes[how]().read
+        if not self.subject.model.random:
+            return run(points, loss, goals, with_gradient)
+        total = run(points, loss, goals, with_gradient)
+        for _ in range(DRAWS - 1):
+            more = run(points, loss, goals, with_gradient)
+            total = Reading(*(None if a is None else a + b for a, b in zip(total, more, strict=True)))  # type: ignore[arg-type,operator]
+        return Reading(*(None if field is None else field / DRAWS for field in total))  # type: ignore[arg-type]
+
+    def scores(self, inputs: Tensor) -> Tensor:
+        """Outputs alone. On a CPU, the user's own runtime is the fastest and hides nothing."""
+        if self.subject.device == "cpu" or not self.has_gradients:
+            return self.subject.judge.outputs(inputs.cpu()).to(self.subject.device)
+        inputs = inputs.to(self.subject.device)
+        return self.read(inputs, lambda outputs, _: outputs[:, 0], inputs, False, "exact").outputs
+
+    @cached_property
+    def has_gradients(self) -> bool:
+        try:
+            self.subject.model.module()
+        except Unsupported:
+            return False
+        return True
+
+    @property
+    def half_noise(self) -> float:
+        """How far half precision may be off in a margin. It is 0 if the `half` pass is the exact one."""
+        return self._half[1]
+
+    @cached_property
+    def hides_steps(self) -> bool:
+        """Whether the straight-through gradient is another than the exact pass gives."""
+        if self._exact is self._through:
+            return False
+        with torch.random.fork_rng(devices=[]):
+            readings = []
+            for passes in (self._exact, self._through):
+                torch.manual_seed(0)
+                readings.append(self._probe(passes))
+        return _cosine(*readings) < 0.999
+
+    @cached_property
+    def _x(self) -> Tensor:
+        """Real samples, moved a little, since flat backgrounds make pooling ties that split gradients at will."""
+        data = self.subject.data
+        x = data.batch(torch.arange(_PROBES).remainder(len(data)).numpy()).x
+        share = 1e-2 * torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
+        return (
+            torch.lerp(x, x.mean().expand_as(x), share).to(self.subject.device)
+            if data.kind == "image"
+            else x.to(self.subject.device)
+        )
+
+    @cached_property
+    def module(self) -> Network:
+        module = self.subject.model.module()
+        return module if self.subject.device == "cpu" else deepcopy(module).to(self.subject.device)
+
+    @cached_property
+    def _through(self) -> Passes:
+        return Passes(straight_through(self.module), self._x)
+
+    def _fastest(self, network: Network, tolerance: float) -> Passes:
+        """The network's tape if that agrees with it, to this share of its outputs; else the network itself."""
+        plain = Passes(network, self._x)
+        if self.subject.model.random:
+            return plain
+        try:
+            example = self._x[:2].clone(memory_format=torch.channels_last if self._x.ndim == 4 else None)
+            taped = Passes(record(network, example), self._x, capture=True)
+            found, expected = self._probe(taped), self._probe(plain)
+            close = (found.outputs - expected.outputs).abs().max() <= tolerance * expected.outputs.abs().max()
+        except Exception:  # Any operator of the user's may object to being recorded.
+            return plain
+        return taped if close and _cosine(found, expected) >= _LEAST_COSINE else plain
+
+    @cached_property
+    def _exact(self) -> Passes:
+        passes = self._fastest(self.module, 1e-4)
+        if _is_dead(self._probe(passes)) and not _is_dead(self._probe(self._through)):
+            self.notes.add(
+                "The model hides its gradient, so rounding and detached steps were passed straight through."
+            )
+            return self._through
+        return passes
+
+    @cached_property
+    def _half(self) -> tuple[Passes, float]:
+        subject, exact = self.subject, self._exact
+        # Columns and sensors may hold large offsets, beside which half precision loses a change entirely.
+        suited = subject.data.kind == "image" and not subject.problem.graded and not subject.model.random
+        if not (
+            self._allow_half
+            and suited
+            and exact.sample_bytes >= _WORTH_HALVING
+            and has_fast_half(self._x.device)
+        ):
+            return exact, 0.0
+        try:
+            half = self._fastest(in_half(self.module), 0.05)
+            found, expected = self._probe(half), self._probe(exact)
+        except RuntimeError:  # An operator has no half-precision form.
+            return exact, 0.0
+        error = found.outputs - expected.outputs
+        noise = _NOISE_FACTOR * float((error.amax(1) - error.amin(1)).max())
+        return (
+            (half, noise)
+            if _cosine(found, expected) >= _LEAST_COSINE and 0 < noise < torch.inf
+            else (exact, 0.0)
+        )
+
+    def _probe(self, passes: Passes) -> Reading:
+        def contrast(outputs: Tensor, _: Tensor) -> Tensor:
+            return outputs[:, -1] - outputs[:, :-1].sum(1) / outputs.shape[1]
+
+        return passes.read(self._x, contrast, self._x, True)
+
+
+def _gradients(reading: Reading) -> Tensor:
+    assert reading.gradient is not None
+    return unit(reading.gradient.nan_to_num(0.0, 0.0, 0.0), "l2").flatten(1)
+
+
+def _cosine(found: Reading, expected: Reading) -> float:
+    """Between the gradients, on average. Two gradients of zero agree."""
+    return float(1 - (_gradients(found) - _gradients(expected)).square().sum(1).mean() / 2)
+
+
+def _is_dead(reading: Reading) -> bool:
+    return not _gradients(reading).any()

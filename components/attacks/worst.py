@@ -1,0 +1,34 @@
+"""The headline: each sample's worst outcome over every attack."""
+
+import pandas as pd
+
+from proofmark.components.condition import Condition
+from proofmark.components.threat import Threat
+
+WORST = "worst"
+
+
+def worst_cases(clean: Condition, attacks: list[Condition]) -> list[Condition]:
+    """A condition per norm and attacked budget. Every example within a budget counts, wherever it was found."""
+    budgets = sorted({(str(one.norm), one.level) for one in attacks if one.level is not None})
+    return [
+        _worst(clean, [one for one in attacks if one.norm == norm], norm, level) for norm, level in budgets
+    ]
+
+
+def _worst(clean: Condition, attacks: list[Condition], norm: str, level: float) -> Condition:
+    found = [
+        one.rows[Threat.covers(level, one.rows["distance"])].assign(by=n) for n, one in enumerate(attacks)
+    ]
+    rows = pd.concat([*found, clean.rows.assign(by=-1, distance=float("inf"))], ignore_index=True)
+    severity = rows.get("squared_error", -rows["distance"])
+    ranked = rows.assign(severity=severity).sort_values(["correct", "severity"], ascending=[True, False])
+    chosen = ranked.drop_duplicates("index").set_index("index").loc[clean.rows["index"]]
+
+    worst = Condition("attack", WORST, norm, level, sum(one.seconds for one in attacks if one.level == level))
+    columns = [*clean.rows.columns.drop("index"), "distance"]
+    worst.add_rows(chosen.index.to_numpy(), {name: chosen[name].to_numpy() for name in columns})
+    for position, by in chosen.loc[~chosen["correct"] & (chosen["by"] >= 0), "by"].items():
+        if (example := attacks[by].examples.get(position)) is not None:
+            worst.add_examples(pd.Index([position]).to_numpy(), example[None])
+    return worst

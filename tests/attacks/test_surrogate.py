@@ -1,0 +1,76 @@
+"""The fast copies of a model agree with it, and are never the weaker attacker."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from known_models import attack, random_images, small_convnet, subject_for, survivors
+from torchvision.models import mobilenet_v3_small, resnet18
+
+from proofmark.components.attacks import surrogate
+from proofmark.components.attacks.ascent import read
+from proofmark.components.attacks.surrogate import Surrogate
+from proofmark.components.attacks.tape import record
+
+
+def first_output(outputs, _):
+    return outputs[:, 0]
+
+
+@pytest.fixture
+def always_half(monkeypatch):
+    monkeypatch.setattr(surrogate, "has_fast_half", lambda _: True)
+    monkeypatch.setattr(surrogate, "_WORTH_HALVING", 0)
+
+
+@pytest.mark.parametrize("build", [small_convnet, resnet18, mobilenet_v3_small])
+def test_a_tape_has_the_networks_outputs_and_gradients_at_another_batch_size(build):
+    torch.manual_seed(0)
+    network, x = build(), torch.rand(5, 3, 8, 8)
+    network.train()(x)
+    network.eval().requires_grad_(False)
+    tape = record(network, x[:2].contiguous(memory_format=torch.channels_last))
+    assert "batch_norm" not in tape.__self__.code
+    for found, expected in zip(
+        *(read(one, x, first_output, x, True) for one in (tape, network)), strict=True
+    ):
+        assert torch.allclose(found, expected, atol=1e-4 * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        lambda x: x if x.sum() > 3 else -x,
+        lambda x: x + torch.from_numpy(x.detach().numpy() ** 2),
+        lambda x: x * len(x),
+    ],
+    ids=["branches", "leaves torch", "reads its batch size"],
+)
+def test_a_network_that_no_tape_describes_runs_as_it_is(network):
+    x = torch.rand(8, 2, generator=torch.Generator().manual_seed(0))
+    found = Surrogate(subject_for(network, x)).read(1 - x, first_output, x, True, "exact")
+    assert torch.allclose(found.outputs, network(1 - x))
+
+
+@pytest.mark.parametrize("factor", [1, 1e4])
+@pytest.mark.parametrize("method", ["pgd", "strong"])
+def test_half_precision_is_no_weaker(always_half, method, factor):
+    network = small_convnet().requires_grad_(False)
+    subject = subject_for(lambda x: factor * network(x), random_images(64))
+    assert Surrogate(subject).half_noise > 0
+    half, full = (
+        survivors(attack(subject, method, eps=[0.001, 0.004, 0.01], precision=one))
+        for one in ("auto", "float32")
+    )
+    assert 0 < full[1] < 64
+    assert all(a <= b for a, b in zip(half, full, strict=True))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("method", ["pgd", "deepfool", "square", "strong"])
+def test_the_gpu_is_no_weaker(always_half, method):
+    subject = subject_for(small_convnet(), random_images(64))
+    on_cpu, on_gpu = (
+        survivors(attack(replace(subject, device=one), method, eps=0.01)) for one in ("cpu", "cuda")
+    )
+    assert on_gpu[0] <= on_cpu[0] + 1

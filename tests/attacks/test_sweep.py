@@ -1,0 +1,137 @@
+"""Budgets, batches and the worst case."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from known_models import (
+    BUDGETS,
+    EXACT_CURVE,
+    FIVE_X,
+    FIVE_Y,
+    attack,
+    random_images,
+    small_convnet,
+    subject_for,
+    survivors,
+    threshold,
+)
+from PIL import Image
+
+from proofmark.components.assessment.clean import run_clean
+from proofmark.components.attacks import climb
+from proofmark.components.attacks.worst import worst_cases
+from proofmark.components.data import dataset
+from proofmark.components.errors import InputError
+from proofmark.components.problems.regression import Regression
+
+
+def band(x):
+    """Class 1 only between 0.4 and 0.5."""
+    return torch.cat([(x - 0.45).abs() - 0.05, 0 * x], 1)
+
+
+@pytest.mark.parametrize("values", [1, 2, 4, 64])
+def test_the_batch_size_changes_nothing(monkeypatch, values):
+    monkeypatch.setattr(dataset, "BATCH_VALUES", values)
+    found = attack(subject_for(threshold, FIVE_X, FIVE_Y), "pgd", eps=BUDGETS)
+    assert survivors(found) == EXACT_CURVE
+    assert found[1].rows["index"].tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("budgets", [[0.15, 0.3], [0.3, 0.15]])
+def test_a_big_step_cannot_jump_over_an_earlier_find(budgets):
+    assert survivors(attack(subject_for(band, [[0.6]], [0]), "fgsm", eps=budgets)) == [0, 0]
+
+
+def test_the_worst_case_counts_every_example_within_a_budget():
+    subject = subject_for(band, [[0.6], [0.9], [0.45]], [0, 0, 0])
+    found = [
+        *attack(subject, "fgsm", eps=0.15),
+        *attack(subject, "fgsm", eps=0.3),
+        *attack(subject, "fgsm", norm="l2", eps=0.05),
+    ]
+    assert survivors(found) == [1, 2, 2]
+    worst = worst_cases(run_clean(subject), found)
+    assert [(one.norm, one.level) for one in worst] == [("l2", 0.05), ("linf", 0.15), ("linf", 0.3)]
+    assert survivors(worst) == [2, 1, 1]
+    assert worst[2].examples == {0: pytest.approx([0.45]), 2: pytest.approx([0.45])}
+
+
+def test_the_worst_case_of_a_regressor_is_its_largest_error():
+    subject = subject_for(lambda x: 2 * x, [[0.5]], [[1.0]], problem=Regression())
+    found = [*attack(subject, "bim", eps=0.1, steps=1), *attack(subject, "fgsm", eps=0.1)]
+    (worst,) = worst_cases(run_clean(subject), found)
+    assert worst.rows["absolute_error"][0] == pytest.approx(0.2)
+
+
+def test_a_broken_sample_is_not_attacked_again():
+    seen = []
+
+    def watched(x):
+        seen.append(float(x.detach().min()))
+        return threshold(x)
+
+    assert survivors(attack(subject_for(watched, [[0.55], [0.99]], [0, 0]), "pgd", eps=[0.1, 0.4])) == [1, 1]
+    assert min(seen) >= 0.449
+
+
+def test_only_the_users_own_model_can_call_a_sample_broken():
+    subject = subject_for(threshold, [[0.7]], [0])
+    weaker = subject_for(lambda x: threshold(x - 0.15), [[0.7]], [0])
+    lied_to = replace(subject, model=replace(subject.model, module=weaker.model.module))
+    assert survivors(attack(lied_to, "pgd", eps=[0.1, 0.25])) == [1, 0]
+
+
+@pytest.mark.parametrize("method", ["pgd", "strong"])
+def test_looking_less_often_as_on_a_gpu_finds_the_same(monkeypatch, method):
+    subject = subject_for(small_convnet(), random_images())
+    expected = survivors(attack(subject, method, eps=[0.005, 0.02]))
+    monkeypatch.setitem(climb.STEPS_BETWEEN_LOOKS, "cpu", 8)
+    assert 0 < expected[0] < 16
+    assert survivors(attack(subject, method, eps=[0.005, 0.02])) == expected
+    assert survivors(attack(subject_for(band, [[0.6]], [0]), "bim", eps=0.45, step_size=0.3, steps=7)) == [0]
+
+
+@pytest.mark.parametrize("method", ["pgd", "square", "deepfool", "strong"])
+def test_eight_bit_examples_survive_being_saved_and_keep_to_the_mask(tmp_path, method):
+    network, x = small_convnet(), random_images(8)
+    mask = np.zeros((8, 8), np.uint8)
+    mask[:4] = 255
+    Image.fromarray(mask).save(tmp_path / "mask.png")
+    subject = subject_for(network, x)
+    limits = {"eight_bit": True, "mask": tmp_path / "mask.png"}
+    (found,) = attack(
+        subject, method, eps="24/255", constraints=limits, **({"queries": 200} if method == "square" else {})
+    )
+    assert len(found.examples) >= 4
+    for index, example in found.examples.items():
+        Image.fromarray((example.transpose(1, 2, 0) * 255).round().astype(np.uint8)).save(
+            tmp_path / "example.png"
+        )
+        pixels = np.asarray(Image.open(tmp_path / "example.png")).transpose(2, 0, 1)
+        steps = pixels - (x[index] * 255).round()
+        assert np.abs(steps).max() <= 24 and not steps[:, 4:].any()
+        assert (
+            network(torch.tensor(pixels[None] / 255, dtype=torch.float32)).argmax() != subject.data.y[index]
+        )
+
+
+def test_an_example_that_eight_bits_would_lose_does_not_count():
+    subject = subject_for(lambda x: threshold(x - 0.003), [[127 / 255]], [1])
+    assert survivors(attack(subject, "pgd", eps=0.0055)) == [0]
+    assert survivors(attack(subject, "pgd", eps=[0.0055, "2/255"], constraints={"eight_bit": True})) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        ({"frozen": ["age"]}, "no column 'age'"),
+        ({"frozen": [0]}, "freeze every"),
+        ({"mask": "none.png"}, "Cannot read"),
+    ],
+)
+def test_bad_constraints_are_refused(limits, message):
+    with pytest.raises(InputError, match=message):
+        attack(subject_for(threshold, [[0.7]], [0]), "pgd", eps=0.1, constraints=limits)
