@@ -1,6 +1,10 @@
 """Measure, prove and improve the robustness of machine-learning models."""
 
 import os
+from importlib import import_module
+from typing import Any
+
+from proofmark.components.errors import InputError
 
 # These libraries read their switches on import, so they are set before anything else loads.
 for _name, _value in {
@@ -15,3 +19,12 @@ for _name, _value in {
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
 }.items():
     os.environ.setdefault(_name, _value)
+
+__all__ = ["InputError", "evaluate", "improve", "verify"]
+
+
+def __getattr__(name: str) -> Any:
+    """The flows load on first use, because they import Prefect and torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'proofmark' has no attribute '{name}'")
+    return getattr(import_module(f"proofmark.flows.{name}"), name)

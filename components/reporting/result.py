@@ -1,0 +1,77 @@
+"""`result.json`: everything that a run found."""
+
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+from proofmark.components.assessment.metrics import Measurement
+from proofmark.components.assessment.requirements import WORST_FIRST, Judgement, Verdict
+from proofmark.components.intake.findings import Findings
+from proofmark.components.reporting.hashes import InputHash
+from proofmark.components.selection import Choice
+from proofmark.components.training.history import History
+from proofmark.components.verification.records import PropertyRecord
+
+
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in ("proofmark", "torch", "onnxruntime")}
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings", protected_namespaces=())
+
+    format: Literal[1] = 1
+    flow: str
+    name: str
+    mlflow_run_id: str
+    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    versions: dict[str, str] = Field(default_factory=_versions)
+    inputs: list[InputHash] = []
+    findings: Findings | None = None
+    selection: list[Choice] = []
+    baseline: list[Measurement] = []
+    """The clean figures in full."""
+    measurements: list[Measurement] = []
+    properties: list[PropertyRecord] = []
+    requirements: list[Judgement] = []
+    training: History | None = None
+    model_file: str | None = None
+    warnings: list[str] = []
+    folder: Path = Field(default=Path(), exclude=True)
+    """The run folder."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def clean(self) -> dict[str, int | float] | None:
+        if not self.baseline:
+            return None
+        return {"n": self.baseline[0].n} | {one.metric: one.value for one in self.baseline}
+
+    @property
+    def verdict(self) -> Verdict:
+        return min((one.verdict for one in self.requirements), key=WORST_FIRST.index, default="meets")
+
+    @property
+    def all_warnings(self) -> list[str]:
+        return [*(self.findings.warnings if self.findings else ()), *self.warnings]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every requirement that this flow judges is met."""
+        return self.verdict == "meets"
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def headline(self) -> str:
+        if not self.requirements:
+            return "No requirements were judged."
+        met = sum(one.verdict == "meets" for one in self.requirements)
+        undetermined = sum(one.verdict == "undetermined" for one in self.requirements)
+        total = len(self.requirements)
+        return f"Requirements: {met} met, {total - met - undetermined} not met, {undetermined} undetermined."

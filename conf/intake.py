@@ -1,0 +1,67 @@
+"""Opening what a spec names. The flows and `proofmark check` both go through here."""
+
+import torch
+from torch import nn
+
+from proofmark.components.data.dataset import Dataset
+from proofmark.components.data.load import load_data
+from proofmark.components.data.settings import DataSettings
+from proofmark.components.errors import InputError, Unsupported
+from proofmark.components.intake.findings import Findings
+from proofmark.components.intake.format_check import check_formats
+from proofmark.components.models.load import Source, open_model
+from proofmark.components.models.settings import ModelSettings
+from proofmark.components.subject import Subject
+from proofmark.components.training.network import fresh_network
+from proofmark.conf.spec import Spec
+
+
+def device_of(spec: Spec) -> str:
+    if spec.device != "cpu" and torch.cuda.is_available():
+        return "cuda"
+    if spec.device == "cuda":
+        raise InputError("The spec asks for device: cuda, but torch finds no GPU. Use 'auto' or 'cpu'.")
+    return "cpu"
+
+
+def data_of(
+    spec: Spec,
+    settings: DataSettings,
+    source: Source | None,
+    given: object = None,
+    like: Dataset | None = None,
+) -> Dataset:
+    return load_data(
+        settings,
+        source=source,
+        model=spec.model,
+        problem=spec.problem,
+        seed=spec.seed,
+        given=given,
+        like=like,
+    )
+
+
+def subject_of(spec: Spec, source: Source, data: Dataset) -> tuple[Subject, Findings]:
+    return check_formats(
+        source, spec.model, data, problem=spec.problem, tolerance=spec.tolerance, device=device_of(spec)
+    )
+
+
+def for_own_model(spec: Spec, data: Dataset) -> Spec:
+    """Our networks take the data's shape and range as they are, whatever the spec says of the user's model."""
+    problem = "regression" if data.y.dtype.kind == "f" else "classification"
+    return spec.model_copy(update={"model": ModelSettings(input_range=data.input_range), "problem": problem})
+
+
+def start_of(spec: Spec, data: Dataset) -> tuple[Subject, Findings, nn.Module]:
+    """A fresh network of the spec's architecture, checked against the data."""
+    assert spec.train is not None and spec.train.architecture is not None
+    architecture = spec.train.architecture
+    if data.kind not in architecture.needs.data:
+        raise Unsupported(
+            f"The architecture '{architecture.method}' is not for {data.kind} data. "
+            "Omit train.architecture to start from your own model."
+        )
+    network, spec = fresh_network(architecture, data, spec.seed), for_own_model(spec, data)
+    return *subject_of(spec, open_model(spec.model, trust_code=False, given=network), data), network

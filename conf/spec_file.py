@@ -1,0 +1,85 @@
+"""Reading and writing specs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+
+from proofmark.components.errors import InputError
+from proofmark.conf.spec import Spec
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 20
+MAX_VALUES = 200_000
+"""Counted with aliases expanded."""
+
+SpecSource = str | Path | dict[str, Any]
+
+
+def load_spec(source: SpecSource) -> Spec:
+    """Read a spec file, or a mapping whose relative paths start at the working folder."""
+    if isinstance(source, Mapping):
+        return _validate(source, Path.cwd(), "spec")
+    path = Path(source).expanduser()
+    content = _read_yaml(path)
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is not a spec: expected keys such as 'model:' and 'data:'.")
+    return _validate({"name": path.stem} | content, path.absolute().parent, str(path))
+
+
+def save_spec(spec: Spec, path: Path) -> None:
+    """Write the spec with absolute paths and every default, so that it repeats the run from anywhere."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(spec.model_dump(mode="json", exclude_none=True), path)
+
+
+def _read_yaml(path: Path) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is too large for a spec: the limit is {MAX_BYTES // 2**20} MiB.")
+        content = yaml.load(path)
+    except OSError as error:
+        raise InputError(f"Cannot read the spec {path}: {error.strerror}.") from error
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{where}: not valid YAML: {getattr(error, 'problem', None) or error}") from error
+    _refuse_expansion(content, path)
+    return content
+
+
+def _refuse_expansion(content: Any, path: Path) -> None:
+    values = [content]
+    for value in values:
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(values) > MAX_VALUES:
+            raise InputError(f"{path} expands to more than {MAX_VALUES:,} values.")
+
+
+def _validate(content: Mapping[str, Any], folder: Path, origin: str) -> Spec:
+    try:
+        # A heading with nothing under it, as left by commenting its entries out, is an absent section.
+        present = {
+            key: value for key, value in content.items() if value is not None or key not in Spec.model_fields
+        }
+        return Spec.model_validate(present, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(f"{origin}: {_explain(error.errors()[0])}") from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
+    where = "".join(steps).removeprefix(".")
+    plain = {
+        "missing": "this key is required",
+        "tuple_type": "expected a list",
+        "model_type": "expected keys and values",
+    }
+    message = plain.get(error["type"], error["msg"].removeprefix("Value error, "))
+    return f"{where}: {message}" if where else message

@@ -1,0 +1,62 @@
+"""The suite that `evaluate` runs when a spec lists no attacks and no perturbations."""
+
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from proofmark.components.perturbations.perturbation import Perturbation
+from proofmark.components.selection import Selector
+from proofmark.components.subject import Subject
+from proofmark.conf.spec import Spec
+
+TARGET_SECONDS = 120
+PASSES_PER_SAMPLE = 4000
+"""Roughly what the suite costs, in forward passes."""
+FEWEST_SAMPLES, MOST_SAMPLES = 20, 1000
+
+
+def with_default_suite(spec: Spec, subject: Subject) -> Spec:
+    """The spec with methods that suit the data, and a sample size that ends in minutes."""
+    content = spec.model_dump(mode="json", exclude_none=True)
+    probe = subject.data.batch(np.arange(0, len(subject.data), max(1, len(subject.data) // 200))).x.numpy()
+    if subject.data.kind == "image":
+        low, high = subject.data.input_range or (float(probe.min()), float(probe.max()))
+        unit, budgets = high - low, [steps / 255 * (high - low) for steps in (1, 2, 4, 8)]
+    else:
+        # Columns and channels have their own units, so a budget is a share of each one's deviation.
+        deviations = probe.std(axis=(0, *range(2, probe.ndim)))
+        unit, budgets = float(np.median(deviations)), [0.01, 0.03, 0.1, 0.3]
+        names = [feature.name for feature in subject.data.features] or map(str, range(len(deviations)))
+        own_units = {name: float(f"{value:.3g}") for name, value in zip(names, deviations, strict=True)}
+        content["constraints"]["budget"] = content["constraints"]["budget"] or own_units
+    content["attacks"] = [{"method": "strong", "norm": "linf", "eps": budgets}]
+    content["perturbations"] = _perturbations(subject, unit)
+    if (
+        spec.data.limit is None
+        and spec.data.sample is None
+        and (size := _affordable(subject)) < len(subject.data)
+    ):
+        content["data"]["sample"] = size
+    return Spec.model_validate(content)
+
+
+def _perturbations(subject: Subject, unit: float) -> list[dict[str, Any]]:
+    levels = {
+        "gaussian_noise": [unit * share for share in (0.02, 0.04, 0.08, 0.16)],
+        "gaussian_blur": [0.5, 1, 2],
+    }
+    selector = Selector(subject)
+    return [
+        {"method": name, "levels": values}
+        for name, values in levels.items()
+        if selector.consider(Perturbation.named(name)).usable
+    ]
+
+
+def _affordable(subject: Subject) -> int:
+    x = subject.data.batch(slice(16)).x
+    started = perf_counter()
+    subject.judge.outputs(x)
+    seconds_each = PASSES_PER_SAMPLE * (perf_counter() - started) / len(x)
+    return min(MOST_SAMPLES, max(FEWEST_SAMPLES, int(float(f"{TARGET_SECONDS / seconds_each:.1g}"))))

@@ -1,0 +1,47 @@
+"""The `verify` flow."""
+
+from pathlib import Path
+from typing import Any
+
+from proofmark.components.reporting.result import Result
+from proofmark.conf.spec_file import SpecSource
+from proofmark.flows.definition import flow
+from proofmark.tasks.intake import check_format, load_model, prepare_data, select_methods
+from proofmark.tasks.reporting import assess, visualise
+from proofmark.tasks.run import open_run
+from proofmark.tasks.sweeps import clean_baseline
+from proofmark.tasks.verification import check_properties, verify_property, verify_samples
+
+
+@flow
+def verify(
+    spec: SpecSource,
+    out: str | Path | None = None,
+    trust_code: bool = False,
+    model: Any = None,
+    data: Any = None,
+) -> Result:
+    """What can be proven? Decides the spec's properties and certificates.
+
+    Args:
+        spec: The spec file, or its content.
+        out: The run folder, which must be new. The default is under PROOFMARK_HOME.
+        trust_code: Allow model formats that can run code.
+        model: From Python only: a torch module, in place of `model.path`.
+        data: From Python only: a torch dataset or an (x, y) pair, in place of `data.path`.
+    """
+    with open_run("verify", spec, out) as run:
+        source = load_model(run, trust_code, model)
+        subject, conditions = None, []
+        identity = check_properties(run, source) if run.spec.properties else None
+        if run.spec.certificates:
+            subject = check_format(run, source, prepare_data(run, run.spec.data, source, data))
+            select_methods(run, subject, [question.verifier for question in run.spec.certificates])
+            conditions.append(clean_baseline(subject))
+            for certificate in run.spec.certificates:
+                conditions += verify_samples(run, subject, certificate)
+        for question in run.spec.properties:
+            verify_property(run, source, identity, question)
+        assess(run, subject, conditions, ("certificate",))
+        visualise(run)
+    return run.result

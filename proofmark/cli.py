@@ -1,0 +1,158 @@
+"""The `proofmark` command. Heavy libraries load only once a command has a valid spec."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import proofmark
+from proofmark.components.errors import InputError
+
+if TYPE_CHECKING:
+    from proofmark.conf.spec_file import SpecSource
+
+UNMET, BAD_INPUT, OUR_FAILURE = 1, 2, 3
+
+app = typer.Typer(
+    help="Measure, prove and improve the robustness of machine-learning models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+SpecFile = Annotated[Path, typer.Argument(help="The spec, a YAML file.")]
+OptionalSpecFile = Annotated[
+    Path | None, typer.Argument(help="The spec, a YAML file. Or give --model and --data.")
+]
+Out = Annotated[
+    Path | None, typer.Option(help="A new folder for the results. Default: under PROOFMARK_HOME.")
+]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Allow model formats that can run code.")]
+Model = Annotated[str | None, typer.Option(help="Without a spec: the model's file or name.")]
+Data = Annotated[Path | None, typer.Option(help="Without a spec: the data's file or folder.")]
+Target = Annotated[str | None, typer.Option(help="Without a spec: a table's label column.")]
+
+
+@app.command()
+def evaluate(
+    spec: OptionalSpecFile = None,
+    out: Out = None,
+    trust_code: TrustCode = False,
+    model: Model = None,
+    data: Data = None,
+    target: Target = None,
+) -> None:
+    """Find what breaks a model: attacks and perturbations."""
+    _run("evaluate", _spec_source(spec, model, data, target), out, trust_code)
+
+
+@app.command()
+def verify(spec: SpecFile, out: Out = None, trust_code: TrustCode = False) -> None:
+    """Prove properties and certificates, or find counterexamples."""
+    _run("verify", spec, out, trust_code)
+
+
+@app.command()
+def improve(spec: SpecFile, out: Out = None, trust_code: TrustCode = False) -> None:
+    """Train a stronger model, export it to ONNX and evaluate it."""
+    _run("improve", spec, out, trust_code)
+
+
+@app.command()
+def check(
+    spec: OptionalSpecFile = None,
+    trust_code: TrustCode = False,
+    model: Model = None,
+    data: Data = None,
+    target: Target = None,
+) -> None:
+    """Show what the model and the data are, and which methods can run on them."""
+    from proofmark.conf.spec_file import load_spec
+
+    loaded = load_spec(_spec_source(spec, model, data, target))
+
+    from proofmark.flows.check import check as check_spec
+    from proofmark.terminal import show_check
+
+    found = check_spec(loaded, trust_code)
+    show_check(found)
+    if found.refusals:
+        raise InputError(found.refusals[0])
+
+
+@app.command()
+def demo(out: Out = None) -> None:
+    """Train a plain and a hardened digit classifier, then attack and verify both."""
+    from proofmark.conf.home import default_folder
+    from proofmark.flows.demo import demo as run_demo
+    from proofmark.terminal import say, show_demo
+
+    say("Training a plain and a hardened model on scikit-learn's digits, then attacking and verifying both.")
+    show_demo(run_demo((out or default_folder("demo")).resolve()))
+
+
+@app.command()
+def vnncomp(
+    instances: Annotated[Path, typer.Argument(help="A CSV list with the columns onnx, vnnlib and timeout.")],
+    out: Annotated[Path, typer.Option(help="The CSV file for the verdicts.")],
+    cap: Annotated[float | None, typer.Option(min=0, help="The most seconds for any one instance.")] = None,
+) -> None:
+    """Run a VNN-COMP list of instances in this process."""
+    from proofmark.components.verification.competition import run_instances
+    from proofmark.terminal import say
+
+    counts = run_instances(instances, out, cap)
+    say(", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items())))
+    say(f"Verdicts: {out}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the spec's JSON Schema, for editors."""
+    from proofmark.conf.spec import Spec
+
+    print(json.dumps(Spec.model_json_schema(), indent=1))
+
+
+def _spec_source(spec: Path | None, model: str | None, data: Path | None, target: str | None) -> SpecSource:
+    if spec is not None and not (model or data or target):
+        return spec
+    if spec is not None or not (model and data):
+        raise InputError("Give either a spec file, or both --model and --data.")
+    labels = {"target": target} if target else {}
+    return {"name": Path(model).stem, "model": {"path": model}, "data": {"path": str(data), **labels}}
+
+
+def _run(flow: str, spec: SpecSource, out: Path | None, trust_code: bool) -> None:
+    from proofmark.components.reporting.folder import refuse_occupied
+    from proofmark.conf.spec_file import load_spec
+
+    load_spec(spec).require_work_for(flow)
+    if out is not None:
+        refuse_occupied(out)
+
+    from proofmark.terminal import show_result
+
+    result = getattr(proofmark, flow)(spec, out, trust_code)
+    show_result(result)
+    raise typer.Exit(0 if result.passed else UNMET)
+
+
+def main() -> None:
+    # The terminal belongs to our progress bars and one message. Prefect's server still gets its logs.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    try:
+        app()
+    except InputError as error:
+        print("Error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(OUR_FAILURE)

@@ -1,0 +1,83 @@
+"""What the commands print."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from proofmark.components.reporting.wording import figure, row
+from proofmark.components.settings import format_level
+
+if TYPE_CHECKING:
+    from proofmark.components.reporting.result import Result
+    from proofmark.flows.check import Check
+
+MOST_ROWS = 20
+_COLOURS = {"meets": "green", "does not meet": "red", "undetermined": "yellow"}
+
+# No markup: names from users' files stay text.
+_console = Console(markup=False, highlight=False, emoji=False)
+
+
+def say(message: str, style: str | None = None) -> None:
+    _console.print(message, style=style, soft_wrap=True)
+
+
+def show_result(result: Result) -> None:
+    shown = [*result.baseline, *result.measurements]
+    if len(shown) > MOST_ROWS:
+        shown = [one for one in shown if one.kind != "attack" or one.method == "worst" or one.level is None]
+    if shown:
+        _table(list(row(shown[0])), [list(row(one).values()) for one in shown], MOST_ROWS)
+    judged = sorted(result.requirements, key=lambda one: one.verdict == "meets")
+    if judged:
+        rows = [[Text(one.verdict, _COLOURS[one.verdict]), one.requirement, one.reason] for one in judged]
+        _table(["Verdict", "Requirement", "Found"], rows, MOST_ROWS)
+    _warn(result.all_warnings)
+    say(result.headline, _COLOURS[result.verdict] if judged else None)
+    say(f"Report: {result.report}")
+
+
+def show_check(check: Check) -> None:
+    _table([], [list(fact) for fact in check.findings.facts.items()])
+    if check.choices:
+        rows = [
+            [one.family, one.method, "yes" if one.usable else f"no. {one.reason}"] for one in check.choices
+        ]
+        _table(["Family", "Method", "Usable"], rows)
+    _warn(check.findings.warnings)
+
+
+def show_demo(results: dict[str, list[Result]]) -> None:
+    """The models side by side: the true accuracy within a budget lies between `proven` and `attacked`."""
+    cells: dict[str, list[str]] = {}
+    for trained, verified in results.values():
+        attacked = [one for one in trained.measurements if one.method == "worst"]
+        cells.setdefault("clean", []).append(figure(trained.baseline[0].value, "accuracy"))
+        for word, measurements in (("attacked", attacked), ("proven", verified.measurements)):
+            for one in measurements:
+                label = f"{word}, {one.norm} {format_level(one.level or 0)}"
+                cells.setdefault(label, []).append(figure(one.value, one.metric))
+    _table(["Accuracy", *results], [[label, *values] for label, values in cells.items()])
+    for runs in results.values():
+        for result in runs:
+            say(f"Report: {result.report}")
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow")
+
+
+def _table(headings: list[str], rows: Sequence[Sequence[str | Text]], most: int | None = None) -> None:
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_header=bool(headings))
+    for cells in rows[:most]:
+        table.add_row(*cells)
+    if most is not None and len(rows) > most:
+        table.caption = f"{len(rows) - most} more in the report"
+    _console.print(table)
