@@ -102,7 +102,7 @@ def _kind(x: Rows, request: Request) -> DataKind:
         return "image" if x.dtype in (np.uint8, np.uint16) or len(taken) == 3 or square else "series"
     if x.dtype == np.uint8 and request.model.input_range != (0, 255):
         raise InputError(
-            "The samples are rows of 8-bit values. If they are pixels, save them with their height and width, "
+            "The samples are rows of 8-bit values. If they are pixels, save them with height and width, "
             "so that they are scaled to the input range. To take them as they are, set data.kind: table."
         )
     return "table"

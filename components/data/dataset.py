@@ -17,7 +17,7 @@ BATCH_VALUES = 2**21
 """How many input values a batch holds by default, so that memory does not depend on the data's size."""
 
 LabelForm = Literal["none", "numbers", "names", "outputs", "predicted"]
-"""What `y` holds. `numbers` and `names` index the data's own labels, which are not yet matched with a model's
+"""What `y` holds. `numbers` and `names` index the data's own labels, not yet matched with a model's
 outputs; `outputs` are the user's labels or values once they are; `predicted` are the model's clean answers."""
 
 
@@ -44,7 +44,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class Structure:
-    """What ties samples together. The arrays cover all of the user's data, so they are indexed by position."""
+    """What ties samples together. The arrays cover all of the user's data, and are indexed by position."""
 
     split_by: Literal["class", "group", "time"] = "class"
     group: np.ndarray | None = None

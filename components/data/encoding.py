@@ -32,7 +32,8 @@ def encode(table: Table, columns: Sequence[str], request: Request) -> Encoded:
     refuse_past(
         len(table) * len(features), limits.ENCODED_VALUES, "values in the encoded table", "Drop columns."
     )
-    parts, complete, notes = [], np.ones(len(table), bool), []
+    notes: list[str] = []
+    parts, complete = [], np.ones(len(table), bool)
     for name, members in groupby(features, attrgetter("column")):
         column, group = table.column(name), list(members)
         if group[0].categories:

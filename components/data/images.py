@@ -53,7 +53,7 @@ def read_image_folders(folders: Sequence[Path], request: Request) -> Dataset:
     )
     if nested:
         notes.append(
-            f"The folders {listed(sorted(set(classes) - {''}), 5)} are taken as the classes, though they hold "
+            f"The folders {listed(sorted(set(classes) - {''}), 5)} are taken as classes, though they hold "
             "further folders. If those are the classes, point data.path one level down."
         )
     return from_image_files(files, labels, request).noting(warnings=notes)

@@ -31,7 +31,7 @@ class Request:
         """Scale 8-bit or 16-bit pixels to the input range."""
         low, high = self.input_range("image") or (0.0, 1.0)
         # Multiplying first keeps 8-bit values whole when the range is [0, 255].
-        scaled = pixels.astype(np.float32 if pixels.itemsize == 1 else np.float64)
+        scaled: np.ndarray = pixels.astype(np.float32 if pixels.itemsize == 1 else np.float64)
         scaled *= high - low
         scaled /= np.iinfo(pixels.dtype).max
         scaled += low

@@ -25,7 +25,7 @@ def range_mistakes(data: Dataset, x: Tensor) -> Iterator[str]:
         low, high = data.input_range
         if x.max() - x.min() < 0.02 * (high - low) and x.numel() >= 64:
             yield (
-                f"The samples span only {x.min():.3g} to {x.max():.3g} of the input range [{low:g}, {high:g}]. "
+                f"The samples span {x.min():.3g} to {x.max():.3g} of the input range [{low:g}, {high:g}]. "
                 "Float data is taken as it is: check model.input_range."
             )
 
@@ -119,7 +119,7 @@ def _alternatives(adapter: Adapter, data: Dataset, x: Tensor) -> Iterator[tuple[
             yield f"model.input_range: [{bottom}, {top}]", adapter, bottom + unit * (top - bottom)
     usual = _IMAGENET if colour else _MNIST
     if usual != adapter.normalize:
-        advice = f"model.normalize: {{mean: {list(usual.mean)}, std: {list(usual.std)}}} on pixels in [0, 1]"
+        advice = f"model.normalize: {{mean: {list(usual.mean)}, std: {list(usual.std)}}} on [0, 1] pixels"
         yield advice, changed(usual), unit
     if colour:
         order = "rgb" if adapter.bgr else "bgr"

@@ -38,7 +38,8 @@ def empty_network(name: str, arguments: dict[str, Any]) -> nn.Module:
     library, _, architecture = name.partition("/")
     if library not in ("torchvision", "timm") or not HUB_NAME.fullmatch(name):
         raise InputError(
-            f"model.architecture '{name}' must be file.py:name, module:name, torchvision/<name> or timm/<name>."
+            f"model.architecture '{name}' must be file.py:name, module:name, "
+            "torchvision/<name> or timm/<name>."
         )
     if not all(isinstance(value, int | float) for value in arguments.values()):
         raise InputError(

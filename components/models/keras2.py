@@ -46,7 +46,7 @@ def _upgrade(entry: dict[str, Any]) -> Any:
     name = "Functional" if name == "Model" else name
     module = {"Functional": "keras.src.models.functional", "Sequential": "keras"}.get(name, "keras.layers")
     config = _arguments(name, entry["config"])
-    upgraded = {key: entry[key] for key in ("name", "inbound_nodes") if key in entry}
+    upgraded: dict[str, Any] = {key: entry[key] for key in ("name", "inbound_nodes") if key in entry}
     if name == "Sequential" and (shape := config["layers"][0]["config"].get("batch_shape")):
         upgraded["build_config"] = {"input_shape": shape}
     return {"module": module, "class_name": name, "config": config, **upgraded}

@@ -19,7 +19,7 @@ from proofmark.components.models.torch_source import Scores
 
 class KerasSource(ExportedSource):
     def __init__(self, model: Any, files: tuple[Path, ...]) -> None:
-        inputs, outputs = getattr(model, "inputs", None) or (), getattr(model, "outputs", None) or ()
+        inputs, outputs = getattr(model, "inputs", None) or [], getattr(model, "outputs", None) or []
         if len(inputs) > 1 or len(outputs) > 1:
             raise InputError(
                 "The Keras model must have one input and one output. Save the part with the scores."

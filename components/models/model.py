@@ -20,7 +20,7 @@ class Model:
     (images are NCHW) and in the units of `input_range`: layout and normalisation happen inside.
     It returns (N, outputs). A classifier gives logits of two or more classes, whatever its file gives.
 
-    If the model ends in a softmax or sigmoid, `scores` can only take the logarithm of its probabilities, while
+    If the model ends in a softmax or sigmoid, `scores` takes the logarithm of its probabilities, while
     `module` and `graph` stop before it. They then rank the classes alike but differ in value, so compare
     the graph's values with `graph_scores`.
     """
