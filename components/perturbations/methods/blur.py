@@ -2,28 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
+from proofmark.components.perturbations.perturbation import (
+    ImagePerturbation,
+    Presets,
+)
 
-from proofmark.components.lazy import torch
-from proofmark.components.perturbations.perturbation import Perturbation
-from proofmark.components.registry import Needs
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from proofmark.components.perturbations.draws import Draws
+    from proofmark.components.perturbations.scene import Scene
 
 
-class GaussianBlur(Perturbation):
+class Blur(ImagePerturbation):
+    random: ClassVar[bool] = False
+    strongest: ClassVar[float] = 1000
+
+
+class GaussianBlur(Blur):
     """Vibration. The level is the kernel's standard deviation in pixels."""
 
-    needs: ClassVar[Needs] = Needs(data=("image",))
+    presets: ClassVar[Presets] = (1, 2, 3, 4, 6)
+    small_presets: ClassVar[Presets] = (0.4, 0.6, 0.7, 0.8, 1)
+    in_suite: ClassVar[bool] = True
     method: str = "gaussian_blur"
 
-    def apply(self, x: torch.Tensor, level: float, randoms: Sequence[np.random.Generator]) -> torch.Tensor:
-        from scipy.ndimage import gaussian_filter1d
+    def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
+        from proofmark.components.perturbations.filters import across, down, gaussian_taps
 
-        # The blur of an identity matrix is the blur as a matrix, reflection at the edges included.
-        down, across = (
-            torch.from_numpy(gaussian_filter1d(np.eye(side, dtype=np.float32), level, axis=0, mode="mirror"))
-            for side in x.shape[2:]
-        )
-        return down @ x @ across.T
+        taps = gaussian_taps(level)
+        return down(across(x, taps), taps)
+
+
+class DefocusBlur(Blur):
+    """A lens out of focus. The level is the disk's radius in pixels."""
+
+    presets: ClassVar[Presets] = (3, 4, 6, 8, 10)
+    small_presets: ClassVar[Presets] = (0.3, 0.4, 0.5, 1, 1.5)
+    method: str = "defocus_blur"
+
+    def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
+        from proofmark.components.perturbations.filters import defocus
+
+        return defocus(x, level)
+
+
+class MotionBlur(Blur):
+    presets: ClassVar[Presets] = (3, 5, 9, 13, 17)
+    small_presets: ClassVar[Presets] = (2, 3, 5, 7, 9)
+
+
+class HorizontalMotionBlur(MotionBlur):
+    """Sideways movement. The level is the streak's length in pixels."""
+
+    in_suite: ClassVar[bool] = True
+    method: str = "motion_blur_horizontal"
+
+    def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
+        from proofmark.components.perturbations.filters import across, box_taps
+
+        return across(x, box_taps(level))
+
+
+class VerticalMotionBlur(MotionBlur):
+    """Movement up or down. The level is the streak's length in pixels."""
+
+    method: str = "motion_blur_vertical"
+
+    def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
+        from proofmark.components.perturbations.filters import box_taps, down
+
+        return down(x, box_taps(level))

@@ -1,0 +1,104 @@
+"""A perturbation bound to its data: the one place where inputs are disturbed and made valid again."""
+
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from proofmark.components.data.dataset import Batch
+from proofmark.components.errors import InputError, Unsupported
+from proofmark.components.perturbations.draws import Draws
+from proofmark.components.perturbations.perturbation import Perturbation
+from proofmark.components.perturbations.scene import Scene
+
+CHUNK_VALUES = 2**18
+"""On the CPU, a method works through pieces that stay in the cache."""
+
+Normalisation = tuple[Tensor, Tensor]
+
+
+class Disturbance:
+    def __init__(
+        self,
+        perturbation: Perturbation,
+        scene: Scene,
+        seed: int,
+        normalisation: Normalisation | None = None,
+        device: str = "cpu",
+    ) -> None:
+        if obstacle := perturbation.obstacle(scene) or _stage_obstacle(perturbation, scene, normalisation):
+            raise Unsupported(f"The perturbation '{perturbation.label}' cannot run. {obstacle}")
+        self._normalisation = normalisation if perturbation.stage == "after" else None
+        self.scene = scene.normalised(*self._normalisation) if self._normalisation else scene
+        self.perturbation, self._seed, self._device = perturbation.fitted(self.scene), seed, device
+        free = scene.changeable(perturbation.columns, perturbation.changes_categories)
+        self._free = None if free.all() else free
+
+    @property
+    def repeats(self) -> int:
+        return self.perturbation.repeats if self.perturbation.random else 1
+
+    def __call__(self, batch: Batch, level: float, repeat: int = 0) -> Tensor:
+        """The disturbed samples on the CPU, in the data's units."""
+        x, position = batch.x, batch.position
+        if not level:
+            return x
+        if self.perturbation.stage == "source":
+            return self._at_source(position, level, repeat)
+        if self._normalisation is None:
+            return self._disturb(x, position, level, repeat)
+        mean, std = self._normalisation
+        # The model normalises once more, which gives it the disturbed values back.
+        return self._disturb((x - mean) / std, position, level, repeat) * std + mean
+
+    def _at_source(self, position: np.ndarray, level: float, repeat: int) -> Tensor:
+        def edit(image: np.ndarray, place: int) -> np.ndarray:
+            return self._disturb(torch.from_numpy(image)[None], np.array([place]), level, repeat)[0].numpy()
+
+        read_edited = self.scene.data.read_edited
+        return torch.from_numpy(read_edited(position, edit))
+
+    def _disturb(self, x: Tensor, position: np.ndarray, level: float, repeat: int) -> Tensor:
+        size = max(1, CHUNK_VALUES // x[0].numel()) if self._device == "cpu" else len(x)
+        out = torch.empty(x.shape)
+        for start in range(0, len(x), size):
+            rows = slice(start, start + size)
+            draws = Draws(self._seed, self.perturbation.method, repeat, position[rows], self._device)
+            made = self.perturbation.apply(self._own(x[rows]), level, draws, self.scene)
+            if not isinstance(made, Tensor) or made.shape != x[rows].shape:
+                raise InputError(
+                    f"The perturbation '{self.perturbation.label}' must return a tensor of its input's shape."
+                )
+            self._make_valid(x[rows], made.cpu().float(), out[rows])
+        return out
+
+    def _own(self, x: Tensor) -> Tensor:
+        """A user's method may work in place, which must not spoil the batch for the next level."""
+        ours = type(self.perturbation).__module__.startswith(Perturbation.package)
+        return x.to(self._device, copy=not ours)
+
+    def _make_valid(self, x: Tensor, made: Tensor, out: Tensor) -> None:
+        data, domain = self.scene.data, self.scene.domain
+        if self._normalisation or not self.perturbation.stays_valid:
+            out.copy_(made)
+        elif data.kind == "image":
+            torch.clamp(made, *(data.input_range or (-inf, inf)), out=out)
+        else:
+            if domain.grid is not None:
+                grid = domain.grid.float()
+                made = torch.where(grid > 0, x + ((made - x) / grid).round() * grid, made)
+            lower, upper = (torch.as_tensor(end).float() for end in (domain.lower, domain.upper))
+            torch.clamp(made, lower, upper, out=out)
+        if self._free is not None:
+            torch.where(self._free, out, x, out=out)
+
+
+def _stage_obstacle(perturbation: Perturbation, scene: Scene, normalisation: Normalisation | None) -> str:
+    if perturbation.stage == "source" and getattr(scene.data, "read_edited", None) is None:
+        return "stage: source is for images that Proofmark resizes, and these are not. Use stage: before."
+    if perturbation.stage != "after":
+        return ""
+    if perturbation.changes_categories:
+        return "Categories exist only before normalisation. Use stage: before."
+    return "" if normalisation else "stage: after needs model.normalize, since it acts on normalised values."
