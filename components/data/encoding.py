@@ -12,7 +12,7 @@ import pandas as pd
 from proofmark.components.data import limits
 from proofmark.components.data.dataset import Feature
 from proofmark.components.data.request import Request
-from proofmark.components.data.table import Table, simplified
+from proofmark.components.data.table import Table, folded, simplified
 from proofmark.components.errors import InputError
 from proofmark.components.models.guards import listed, refuse_past
 
@@ -97,10 +97,8 @@ def _category_names(table: Table, column: str, request: Request) -> tuple[str, .
     cure = "If it is no input, list it in data.drop."
     refuse_past(len(names), limits.CATEGORIES, f"categories in the column '{column}'", cure)
     vocabulary = request.signature.vocabulary
-    spelling = {word.casefold(): word for word in sorted(vocabulary)}
-    return tuple(
-        name if name in vocabulary else spelling.get(name.casefold(), name) for name in map(str, names)
-    )
+    spelling = {folded(word): word for word in sorted(vocabulary)}
+    return tuple(name if name in vocabulary else spelling.get(folded(name), name) for name in map(str, names))
 
 
 def _as_codes(features: Sequence[Feature], request: Request) -> bool:
@@ -128,11 +126,11 @@ def _one_hot(features: Sequence[Feature]) -> list[Feature]:
 
 def _categories(table: Table, column: str, group: list[Feature], notes: list[str]) -> np.ndarray:
     names = [name for feature in group for name in feature.categories]
-    code = {name.casefold(): index for index, name in enumerate(names)}
+    code = {folded(name): index for index, name in enumerate(names)}
     code |= {name: index for index, name in enumerate(names)}
     spellings = zip(table.text(column), map(str, table.values(column)), strict=True)
     codes = np.array(
-        [code.get(cell, code.get(value, code.get(cell.casefold(), -1))) for cell, value in spellings]
+        [code.get(cell, code.get(value, code.get(folded(cell), -1))) for cell, value in spellings]
     )
     if (unknown := codes < 0).any():
         refusal = table.refusal(column, unknown, f"is not one of its categories ({listed(names, 6)}).")

@@ -1,6 +1,7 @@
 """A table's columns as numbers, names or times, however they are spelt."""
 
 import re
+import unicodedata
 import warnings
 from functools import cached_property
 
@@ -16,7 +17,8 @@ NUMERAL = re.compile(r"[-+−]?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?")
 _TRUTH = {"false": "0", "true": "1"}
 _SPACES = "' ’\u00a0\u202f"
 _NUMBER = {
-    mark: rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?"
+    mark: rf"[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{other}{_SPACES}][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)"
+    "(e[-+]?[0-9]+)?"
     for mark, other in (".,", ",.")
 }
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -27,9 +29,14 @@ _QUANTITY = (
 """Numbers with a unit, and dates: text that must not pass for a category unasked."""
 
 
+def folded(name: str) -> str:
+    """A name without the differences that do not make it another name."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def simplified(name: str) -> str:
     """A column's name without the case and punctuation that exporters change."""
-    return re.sub(r"[\W_]+", "", name.casefold()) or name
+    return re.sub(r"[\W_]+", "", folded(name)) or name
 
 
 class Table:
@@ -88,8 +95,8 @@ class Table:
         """The text, where spellings that differ only in case have become the commonest of them."""
         cells = self._cells[column]
         counts = cells.value_counts().sort_index().sort_values(kind="stable")
-        commonest = {name.casefold(): name for name in counts.index}
-        return cells.map({name: commonest[name.casefold()] for name in counts.index}).to_numpy(object)
+        commonest = {folded(name): name for name in counts.index}
+        return cells.map({name: commonest[folded(name)] for name in counts.index}).to_numpy(object)
 
     def values(self, column: str) -> np.ndarray:
         """Numbers if every cell is one, and otherwise names."""

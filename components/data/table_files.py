@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -39,7 +40,7 @@ def _read(path: Path, settings: DataSettings) -> tuple[pd.DataFrame, str]:
         if path.suffix.lower() == ".parquet":
             return _parquet(path), ""
         if path.suffix.lower() in (".xlsx", ".xlsm"):
-            return _frame(_filled(_sheet_rows(path, settings.sheet)), path, settings), ""
+            return _frame(_filled(_sheet_rows(path, settings)), path, settings), ""
         with blamed(f"{path} is not {settings.encoding} text", "Save it as UTF-8, or set data.encoding."):
             text = path.read_text(settings.encoding)
         if "\0" in text:
@@ -81,31 +82,32 @@ def _as_text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _sheet_rows(path: Path, name: str | None) -> Iterator[Row]:
+def _sheet_rows(path: Path, settings: DataSettings) -> Iterator[Row]:
+    width = 0
+    for line, values in enumerate(_sheet(path, settings).values, 1):
+        width = max(width, len(values))
+        refuse_past(line * width, limits.TABLE_CELLS, f"cells in {path}", _SPLIT_IT)
+        yield line, [*map(_as_text, values), *[""] * (width - len(values))]
+
+
+def _sheet(path: Path, settings: DataSettings) -> Any:
+    """The sheet that is named, or the only one that has the target's column."""
     from openpyxl import load_workbook
 
     archive_members(path, limits.TABLE_BYTES)
     book = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    words = {}
     for sheet in book:
         sheet.reset_dimensions()  # The recorded size is often wrong.
-    if name and name not in book:
-        raise InputError(f"{path} has no sheet '{name}'. {suggest(name, book.sheetnames)}")
-    names = (
-        [name]
-        if name
-        else [
-            each.title
-            for each in book
-            if each.sheet_state == "visible" and any(islice(each.values, _TOP_ROWS))
-        ]
-    )
-    if len(names) > 1:
+        top = islice(sheet.values, _TOP_ROWS)
+        words[sheet.title] = {simplified(str(cell)) for row in top for cell in row if cell is not None}
+    if settings.sheet and settings.sheet not in words:
+        raise InputError(f"{path} has no sheet '{settings.sheet}'. {suggest(settings.sheet, words)}")
+    filled = [name for name in words if words[name]]
+    names = [name for name in filled if set(map(simplified, settings.target)) <= words[name]] or filled
+    if len(names) > 1 and not settings.sheet:
         raise InputError(f"{path} has the sheets {listed(names)}. Name one in data.sheet.")
-    width = 0
-    for line, values in enumerate(book[names[0]].values if names else (), 1):
-        width = max(width, len(values))
-        refuse_past(line * width, limits.TABLE_CELLS, f"cells in {path}", _SPLIT_IT)
-        yield line, [*map(_as_text, values), *[""] * (width - len(values))]
+    return book[settings.sheet or next(iter(names or words))]
 
 
 def _text_rows(text: str, delimiter: str, strict: bool = False) -> Iterator[Row]:

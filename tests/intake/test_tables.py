@@ -50,6 +50,7 @@ def assert_clean(data):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.upper(),
         CLEAN.replace("4,red", "4,RED"),
+        CLEAN.replace("4,red", "4,re\u0301d").replace("red", "r\u00e9d"),
         CLEAN.replace("no\n-", "no\nsize,count,colour,label\n-"),
         "".join(f"{index},{line}\n" for index, line in zip(["", 0, 1, 2], CLEAN.split(), strict=True)),
     ],
@@ -67,12 +68,15 @@ def test_parquet_and_excel_give_the_clean_files_samples(table, tmp_path):
         assert_clean(load(tmp_path / name, target="label"))
 
 
-def test_of_several_sheets_one_must_be_named(tmp_path):
+def test_of_several_sheets_with_the_target_one_must_be_named(tmp_path):
     book = Workbook()
     book.active.append(["Notes"])
     sheet = book.create_sheet("Data")
     for row in ROWS:
         sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert_clean(load(tmp_path / "t.xlsx", target="label"))
+    book.copy_worksheet(sheet)
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match=r"data\.sheet"):
         load(tmp_path / "t.xlsx", target="label")
@@ -85,6 +89,7 @@ def test_of_several_sheets_one_must_be_named(tmp_path):
         ("a;label\n1.234;0\n2.500;1\n", r"line 2: '1.234'.*data\.decimal"),
         ('a,label\n"1,234",0\n7,1\n', r"line 2: '1,234'.*data\.decimal"),
         (CLEAN.replace("1.25", "1.25 kg"), "line 3: '1.25 kg'.*not a plain number"),
+        (CLEAN.replace("1200", "１２"), "not a plain number"),
         ("a,label\n10%,0\n25%,1\n", "not a plain number"),
         ("a,label\n5 Jan 2024,0\n6 Jan 2024,1\n", r"data\.drop"),
         (CLEAN.replace("blue,no", "blue,"), "line 3.*missing target"),
