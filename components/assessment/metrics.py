@@ -1,35 +1,24 @@
-"""Metrics: each is a view of one column of the per-sample table."""
+"""Measurements: one metric under one condition."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from proofmark.components.assessment.intervals import bootstrap, wilson
+from proofmark.components.assessment.estimates import Drop, View
+from proofmark.components.assessment.metric import Metric, Rows
 
 if TYPE_CHECKING:
     from proofmark.components.attacks.attack import Attack
     from proofmark.components.condition import Condition
     from proofmark.components.problems.problem import Problem
 
-
-@dataclass(frozen=True)
-class Metric:
-    column: str
-    statistic: Callable[[np.ndarray], float] = np.mean
-
-
-METRICS = {
-    "accuracy": Metric("correct"),
-    "mae": Metric("absolute_error"),
-    "rmse": Metric("squared_error", lambda squares: np.sqrt(np.mean(squares))),
-    "target_rate": Metric("reached_target"),
-    "median_distance": Metric("distance", lambda distances: np.median(distances[distances > 0])),
-}
+BROUGHT_BY_ATTACKS = ("target_rate", "median_distance")
+GAP = "_gap"
+"""After a metric's name: the best subgroup's lead over the worst."""
 SHARES = ("accuracy", "target_rate")
 
 
@@ -53,43 +42,70 @@ class Measurement(BaseModel):
     arrays: str | None = None
     verdicts: dict[str, int] | None = None
     """For a certificate: how many samples are proven, broken and open."""
+    repeats: list[float] | None = None
+    """The value in each repeat."""
+    drop: Drop | None = None
+    by: tuple[str, ...] = ()
+    """For a subgroup: the columns that define it."""
+    group: tuple[str, ...] = ()
+    """Their values; or the class, or the part of a study, that it is about."""
+    small: bool = False
+    """A subgroup with too few samples to say much."""
 
 
-def measure(condition: Condition, metrics: tuple[str, ...]) -> list[Measurement]:
-    """The problem's `metrics` under this condition, and those that its method brings."""
-    rows = condition.rows
+def named(metric: str | Metric) -> Metric:
+    return Metric.named(metric).model_validate({}) if isinstance(metric, str) else metric
+
+
+def view_of(condition: Condition, units: np.ndarray | None = None) -> View:
+    return View(Rows(condition.rows), units, exact=condition.kind == "certificate")
+
+
+def measure(
+    condition: Condition,
+    metrics: Sequence[str | Metric],
+    view: View | None = None,
+    clean: View | None = None,
+) -> list[Measurement]:
+    """These `metrics` under this condition, and those that its method brings.
+
+    `view` is the condition's rows, or some of them. `clean` is the same samples undisturbed, for the drop.
+    """
+    view = view or view_of(condition)
+    chosen = [each for each in map(named, metrics) if each.certifiable or condition.kind != "certificate"]
     if condition.kind == "attack" and condition.level is None:
-        metrics = ("median_distance",) if (rows["distance"] > 0).any() else ()
-    if "reached_target" in rows:
-        metrics = (*metrics, "target_rate")
-    return [_measure(condition, name) for name in metrics]
+        chosen = [named("median_distance")] if (view.rows["distance"] > 0).any() else []
+    if "reached_target" in view.rows:
+        chosen.append(named("target_rate"))
+    return [_measure(condition, metric, view, clean) for metric in chosen]
 
 
-def _measure(condition: Condition, name: str) -> Measurement:
-    rows, metric = condition.rows, METRICS[name]
-    values = rows[metric.column].to_numpy()
-    value = float(metric.statistic(values))
+def _measure(condition: Condition, metric: Metric, view: View, clean: View | None) -> Measurement:
     verdicts = None
-    if "verdict" in rows:
-        verdicts = {word: int((rows["verdict"] == word).sum()) for word in ("proven", "broken", "open")}
+    if "verdict" in view.rows:
+        verdicts = {word: int((view.rows["verdict"] == word).sum()) for word in ("proven", "broken", "open")}
+    compared = condition.kind != "clean" and metric.method not in BROUGHT_BY_ATTACKS
     return Measurement(
         kind=condition.kind,
         method=condition.method,
         norm=condition.norm,
         level=condition.level,
-        metric=name,
-        value=value,
-        ci=wilson(value, len(values)) if values.dtype == bool else bootstrap(values, metric.statistic),
-        n=len(values),
+        metric=metric.method,
+        value=view.value(metric),
+        ci=view.interval(metric),
+        n=view.n,
         seconds=round(condition.seconds, 4),
         verdicts=verdicts,
+        repeats=view.by_repeat(metric),
+        drop=view.drop(metric, clean) if clean and compared else None,
     )
 
 
-def metrics_of(problem: Problem, attacks: Sequence[Attack]) -> tuple[str, ...]:
+def metrics_of(problem: Problem, attacks: Sequence[Attack], listed: Sequence[Metric] = ()) -> tuple[str, ...]:
     """Every metric that a run with these attacks reports."""
     brought = {
         "target_rate": any(attack.target is not None for attack in attacks),
         "median_distance": any(not attack.eps for attack in attacks),
     }
-    return (*problem.metrics, *(name for name, present in brought.items() if present))
+    chosen = [metric.method for metric in listed] or problem.metrics
+    return (*chosen, *(name for name, present in brought.items() if present))

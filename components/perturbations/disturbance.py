@@ -29,6 +29,7 @@ class Disturbance:
     ) -> None:
         if obstacle := perturbation.obstacle(scene) or _stage_obstacle(perturbation, scene, normalisation):
             raise Unsupported(f"The perturbation '{perturbation.label}' cannot run. {obstacle}")
+        self.data = scene.data
         self._normalisation = normalisation if perturbation.stage == "after" else None
         self.scene = scene.normalised(*self._normalisation) if self._normalisation else scene
         self.perturbation, self._seed, self._device = perturbation.fitted(self.scene), seed, device

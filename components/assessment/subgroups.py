@@ -1,0 +1,115 @@
+"""Metrics by subgroup and by class, and the worst group."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from math import isnan
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from proofmark.components.assessment.intervals import units_of
+from proofmark.components.assessment.metric import Metric
+from proofmark.components.assessment.metrics import GAP, Measurement, measure, named, view_of
+
+if TYPE_CHECKING:
+    from proofmark.components.condition import Condition
+    from proofmark.components.data.dataset import Dataset
+
+SMALL_GROUP = 30
+MOST_VALUES = 30
+"""A column of numbers with more values than this is cut into `BANDS` of equal count."""
+BANDS = 5
+
+
+class Group(NamedTuple):
+    by: tuple[str, ...]
+    values: tuple[str, ...]
+    members: np.ndarray
+    """Positions in the data."""
+
+
+def groupings(columns: Sequence[str]) -> list[tuple[str, ...]]:
+    """Each column, each pair of them, and all together."""
+    sizes = sorted({1, 2, len(columns)} - {0})
+    return [chosen for size in sizes for chosen in combinations(columns, size)]
+
+
+def groups_of(data: Dataset) -> Iterator[Group]:
+    coded = {name: _coded(values) for name, values in data.groups.items()}
+    for by in groupings(list(coded)):
+        cells, cell = np.unique(np.stack([coded[name][1] for name in by], 1), axis=0, return_inverse=True)
+        for number, codes in enumerate(cells):
+            values = tuple(coded[name][0][code] for name, code in zip(by, codes, strict=True))
+            yield Group(by, values, data.position[cell == number])
+
+
+def classes_of(data: Dataset) -> Iterator[Group]:
+    for index in np.unique(data.y):
+        name = data.classes[index] if data.classes else str(index)
+        yield Group(("class",), (name,), data.position[data.y == index])
+
+
+def _coded(values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The groups' names, and each sample's group."""
+    if values.dtype.kind not in "iuf":
+        names, codes = np.unique(values.astype(str), return_inverse=True)
+        return names.tolist(), codes
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) <= MOST_VALUES:
+        return [f"{value:.15g}" for value in distinct], codes
+    edges = np.nanquantile(values, np.arange(1, BANDS) / BANDS)
+    _, codes = np.unique(np.where(np.isnan(values), BANDS, np.digitize(values, edges)), return_inverse=True)
+    bands = (values[codes == code] for code in range(codes.max() + 1))
+    return [f"{band.min():g} to {band.max():g}" for band in bands], codes
+
+
+def by_group(
+    conditions: Sequence[Condition], data: Dataset, metrics: Sequence[Metric], groups: Iterator[Group]
+) -> list[Measurement]:
+    """The first condition is the clean one. Those of studies are left out."""
+    units, found = units_of(data), []
+    views = {n: view_of(one, units) for n, one in enumerate(conditions) if one.kind != "study"}
+    for group in groups:
+        inside = np.zeros(data.position.max() + 1, bool)
+        inside[group.members] = True
+        clean = views[0].where(inside[views[0].rows["index"]])
+        about = {"by": group.by, "group": group.values, "small": len(group.members) < SMALL_GROUP}
+        for number, view in views.items():
+            part = view.where(inside[view.rows["index"]]) if number else clean
+            measured = measure(conditions[number], metrics, part, clean)
+            found += [one.model_copy(update={"condition": number, **about}) for one in measured]
+    return found
+
+
+def recall_by_class(conditions: Sequence[Condition], data: Dataset) -> list[Measurement]:
+    """A class's recall is the accuracy on its samples."""
+    found = by_group(conditions, data, [named("accuracy")], classes_of(data))
+    return [one.model_copy(update={"metric": "recall"}) for one in found if one.metric == "accuracy"]
+
+
+def worst_groups(subgroups: Sequence[Measurement]) -> list[Measurement]:
+    """For each condition, metric and grouping: the worst group, then its gap to the best."""
+    rivals: defaultdict[tuple[int, str, tuple[str, ...]], list[Measurement]] = defaultdict(list)
+    for one in subgroups:
+        rivals[one.condition, one.metric, one.by].append(one)
+    return [found for _, measured in sorted(rivals.items()) for found in _worst_and_gap(measured)]
+
+
+def _worst_and_gap(measured: list[Measurement]) -> list[Measurement]:
+    sign = 1 if named(measured[0].metric).higher_is_better else -1
+    # A group in which the metric is undefined comes first: it cannot be called good.
+    ranked = sorted(measured, key=lambda one: (not isnan(one.value), sign * one.value))
+    lows, highs = np.array([one.ci for one in ranked]).T
+    with np.errstate(invalid="ignore"):
+        # The widest and the narrowest gap that the groups' own intervals allow.
+        ci = (float(np.maximum(0, lows.max() - highs.min())), float(highs.max() - lows.min()))
+    gap = {
+        "metric": ranked[0].metric + GAP,
+        "value": abs(ranked[-1].value - ranked[0].value),
+        "ci": ci,
+        **dict.fromkeys(("drop", "repeats", "verdicts")),
+    }
+    return [ranked[0], ranked[0].model_copy(update=gap)]

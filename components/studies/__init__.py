@@ -1,0 +1,1 @@
+"""Questions that go beyond one sweep: relations, combinations, calibration, shift and more."""

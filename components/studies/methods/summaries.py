@@ -1,0 +1,177 @@
+"""One figure for many sweeps. Each is a view of the spec's perturbations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from proofmark.components.assessment.estimates import View
+from proofmark.components.assessment.metrics import Measurement, named
+from proofmark.components.errors import InputError
+from proofmark.components.models.settings import ModelSettings
+from proofmark.components.settings import format_level
+from proofmark.components.studies.statistics import (
+    SHARE,
+    corruption_error,
+    fault_score,
+)
+from proofmark.components.studies.study import Cell, Outcome, Study
+
+if TYPE_CHECKING:
+    from proofmark.components.condition import Condition
+    from proofmark.components.studies.bench import Bench
+
+
+class Summary(Study):
+    reads_sweeps: ClassVar[bool] = True
+
+    def summarised(
+        self, name: str, estimates: np.ndarray, clean: View, part: str = "", unseen: float = 0
+    ) -> Measurement:
+        value, (low, high) = clean.summary(estimates, unseen)
+        return self.figure(
+            name, value, (low if name.startswith("relative") else max(low, 0), high), clean.n, part
+        )
+
+
+def _by_method(conditions: Sequence[Condition]) -> dict[str, list[Condition]]:
+    found: dict[str, list[Condition]] = {}
+    for one in conditions:
+        found.setdefault(one.method, []).append(one)
+    return found
+
+
+class CorruptionError(Summary):
+    """The mean corruption error (Hendrycks and Dietterich 2019). For regression, the error is the MAE."""
+
+    quantities: ClassVar[tuple[str, ...]] = ("mce", "relative_mce", "mce_unnormalised", "corruption_error")
+    method: str = "corruption_error"
+
+    baseline: ModelSettings | None = None
+    """The model to divide by. It meets the same draws."""
+
+    def run(self, bench: Bench) -> Outcome:
+        clean, own = self._errors(bench, bench.clean, bench.swept)
+        view, outcome = bench.view(bench.clean), Outcome()
+        unseen = 0 if bench.subject.problem.graded else view.unseen(named("accuracy"))
+        each = {name: corruption_error(errors) for name, errors in own.items()}
+        outcome.figures.append(
+            self.summarised("mce_unnormalised", np.mean([*each.values()], 0), view, unseen=unseen)
+        )
+        if self.baseline:
+            their_clean, theirs = self._errors(bench, *self._sweep_baseline(bench, self.baseline))
+            each = {name: corruption_error(own[name], theirs[name]) for name in own}
+            relative = [corruption_error(own[name] - clean, theirs[name] - their_clean) for name in own]
+            unseen /= max(float(np.mean([errors[:, 0].mean() for errors in theirs.values()])), 1e-9)
+            outcome.figures.append(self.summarised("mce", np.mean([*each.values()], 0), view, unseen=unseen))
+            if unharmed := [name for name in own if theirs[name][:, 0].mean() <= their_clean[0]]:
+                outcome.notes.append(
+                    f"The relative mCE is undefined: the baseline loses nothing under {', '.join(unharmed)}."
+                )
+            else:
+                outcome.figures.append(
+                    self.summarised("relative_mce", np.mean(relative, 0), view, unseen=unseen)
+                )
+        outcome.figures += [
+            self.summarised("corruption_error", each[name], view, name, unseen) for name in each
+        ]
+        return outcome
+
+    def _sweep_baseline(self, bench: Bench, settings: ModelSettings) -> tuple[Condition, list[Condition]]:
+        from proofmark.components.assessment.clean import run_clean
+        from proofmark.components.perturbations.scene import Scene
+        from proofmark.components.perturbations.sweep import sweep_perturbation
+
+        other = bench.open_model(settings)
+        if (other.data.shape, other.data.input_range) != (
+            bench.subject.data.shape,
+            bench.subject.data.input_range,
+        ):
+            raise InputError(
+                "The baseline must take the model's input size and range, or the levels would differ."
+            )
+        scene = Scene(other.data, bench.scene.constraints)
+        swept = [
+            one
+            for each in bench.perturbations
+            for one in sweep_perturbation(each, other, bench.seed, scene)
+            if one.level
+        ]
+        clean = run_clean(other)
+        bench.conditions += [
+            replace(one, kind="study", method=f"{self.label}: baseline, {one.method}")
+            for one in (clean, *swept)
+        ]
+        return clean, swept
+
+    def _errors(
+        self, bench: Bench, clean: Condition, swept: list[Condition]
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        def error(condition: Condition) -> np.ndarray:
+            view = bench.view(condition)
+            return (
+                view.estimates(named("mae"))
+                if bench.subject.problem.graded
+                else 1 - view.estimates(named("accuracy"))
+            )
+
+        return error(clean), {name: np.stack([*map(error, own)]) for name, own in _by_method(swept).items()}
+
+
+class FaultScore(Summary):
+    """The clean loss over the disturbed loss for each fault, and their product, minimum and mean (Windmann 2025)."""
+
+    quantities: ClassVar[tuple[str, ...]] = (
+        "fault_score",
+        "fault_score_product",
+        "fault_score_minimum",
+        "fault_score_mean",
+    )
+    method: str = "fault_score"
+
+    def run(self, bench: Bench) -> Outcome:
+        def loss(condition: Condition) -> np.ndarray:
+            view = bench.view(condition)
+            return (
+                view.estimates(named("rmse")) ** 2
+                if bench.subject.problem.graded
+                else view.estimates(named("nll"))
+            )
+
+        clean, view = loss(bench.clean), bench.view(bench.clean)
+        scores = {
+            name: fault_score(clean, np.stack([*map(loss, own)]))
+            for name, own in _by_method(bench.swept).items()
+        }
+        every = np.stack([*scores.values()])
+        overall = {"product": every.prod(0), "minimum": every.min(0), "mean": every.mean(0)}
+        return Outcome(
+            figures=[
+                *(self.summarised(f"fault_score_{name}", values, view) for name, values in overall.items()),
+                *(self.summarised("fault_score", values, view, name) for name, values in scores.items()),
+            ]
+        )
+
+
+class FirstFailure(Summary):
+    """How many samples first fail at each level, and how many survive every level up to it."""
+
+    shares: ClassVar[tuple[str, ...]] = ("survival",)
+    method: str = "first_failure"
+
+    def run(self, bench: Bench) -> Outcome:
+        outcome, rows = Outcome(), list[dict[str, Cell]]()
+        for name, own in _by_method(bench.swept).items():
+            first = own[0].rows.drop_duplicates("index")["first_failure"].to_numpy()
+            for level in sorted(one.level or 0 for one in own):
+                view = bench.view_of_columns(value=first > level)
+                outcome.figures.append(self.measured("survival", SHARE, view, name, level))
+            for level, count in zip(*np.unique(first, return_counts=True), strict=True):
+                words = "never" if level == inf else format_level(level) if level else "clean"
+                rows.append({"perturbation": name, "first fails at": words, "samples": int(count)})
+        outcome.tables["First failures"] = rows
+        return outcome
