@@ -33,6 +33,8 @@ class Method(Settings):
     package: ClassVar[str]
     """Where the family's built-in methods live."""
     needs: ClassVar[Needs] = Needs()
+    has_variants: ClassVar[bool] = False
+    """Whether its name goes on after a colon."""
 
     method: str
 
@@ -53,7 +55,7 @@ class Method(Settings):
         """The method that a spec names. In `art:DeepFool`, the part before the colon chooses."""
         known = cls.registered()
         key = name.partition(":")[0].lower()
-        if key not in known:
+        if key not in known or (":" in name and not known[key].has_variants):
             raise ValueError(f"unknown {cls.family} '{name}'. {suggest(key, known)}")
         return known[key]
 

@@ -13,5 +13,8 @@ def set_prefect_defaults() -> None:
         os.environ.setdefault("PREFECT_PROFILES_PATH", str(Path("~/.prefect/profiles.toml").expanduser()))
         os.environ["PREFECT_HOME"] = str(home() / "prefect")
     os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
+    os.environ.setdefault(
+        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180"
+    )  # A busy machine needs it.
     # Prefect's API answers any web page by default, even on loopback.
     os.environ.setdefault("PREFECT_SERVER_CORS_ALLOWED_ORIGINS", "")

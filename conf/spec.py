@@ -70,7 +70,7 @@ class Spec(Settings):
         """The listed attacks or, without that section, attacks at the budget that `train` names."""
         if self.attacks is None and self.train is not None and self.train.eps is not None:
             budget = {"norm": self.train.norm, "eps": self.train.eps}
-            return (Attack.named("pgd").model_validate(budget),)
+            return tuple(Attack.named(name).model_validate(budget) for name in ("pgd", "strong"))
         return self.attacks or ()
 
     @property
@@ -95,7 +95,8 @@ class Spec(Settings):
         for requirement in self.requirements:
             if requirement.metric not in measured:
                 raise InputError(
-                    f"The requirement '{requirement.describe()}' matches nothing. The metrics are {', '.join(measured)}."
+                    f"The requirement '{requirement.describe()}' matches nothing. "
+                    f"The metrics are {', '.join(measured)}."
                 )
         for target in {attack.target for attack in self.all_attacks if attack.target is not None}:
             classes = (

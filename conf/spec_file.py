@@ -34,7 +34,10 @@ def save_spec(spec: Spec, path: Path) -> None:
     """Write the spec with absolute paths and every default, so that it repeats the run from anywhere."""
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.dump(spec.model_dump(mode="json", exclude_none=True), path)
+    content = spec.model_dump(mode="json", exclude_none=True)
+    for section in ("model", "data", "constraints"):  # There, an empty entry is the default and only clutter.
+        content[section] = {key: value for key, value in content[section].items() if value not in ([], {})}
+    yaml.dump(content, path)
 
 
 def _read_yaml(path: Path) -> Any:

@@ -36,7 +36,9 @@ def show_result(result: Result) -> None:
         _table(list(row(shown[0])), [list(row(one).values()) for one in shown], MOST_ROWS)
     judged = sorted(result.requirements, key=lambda one: one.verdict == "meets")
     if judged:
-        rows = [[Text(one.verdict, _COLOURS[one.verdict]), one.requirement, one.reason] for one in judged]
+        rows: list[list[str | Text]] = [
+            [Text(one.verdict, _COLOURS[one.verdict]), one.requirement, one.reason] for one in judged
+        ]
         _table(["Verdict", "Requirement", "Found"], rows, MOST_ROWS)
     _warn(result.all_warnings)
     say(result.headline, _COLOURS[result.verdict] if judged else None)
@@ -75,9 +77,16 @@ def _warn(warnings: Iterable[str]) -> None:
 
 
 def _table(headings: list[str], rows: Sequence[Sequence[str | Text]], most: int | None = None) -> None:
-    table = Table(*headings, box=box.SIMPLE_HEAD, show_header=bool(headings))
+    table = Table(
+        *headings,
+        box=box.SIMPLE_HEAD,
+        show_header=bool(headings),
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+    )
     for cells in rows[:most]:
         table.add_row(*cells)
     if most is not None and len(rows) > most:
         table.caption = f"{len(rows) - most} more in the report"
-    _console.print(table)
+    _console.print(table, "")

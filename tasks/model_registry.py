@@ -1,6 +1,7 @@
 """Models that a spec names as `models:/name@alias`."""
 
 import os
+import re
 from pathlib import Path
 
 from proofmark.components.errors import InputError
@@ -12,14 +13,19 @@ def fetch_registered(settings: ModelSettings, into: Path) -> ModelSettings:
     """The same settings with a registry address replaced by its download. An alias is looked up afresh."""
     if not str(settings.path).startswith("models:/"):
         return settings
-    import mlflow.artifacts
+    from mlflow import MlflowClient, MlflowException, artifacts
 
     store = tracking_uri()
-    registry = os.environ.get("MLFLOW_REGISTRY_URI", store)
+    registry = MlflowClient(store, os.environ.get("MLFLOW_REGISTRY_URI", store))
+    address = re.fullmatch(r"models:/([^/@]+)(?:@([^/]+)|/(\d+))", str(settings.path))
+    if address is None:
+        raise InputError(f"Write {settings.path} as models:/name@alias or models:/name/version.")
+    name, alias, version = address.groups()
     try:
-        folder = mlflow.artifacts.download_artifacts(
-            str(settings.path), dst_path=str(into), tracking_uri=store, registry_uri=registry
-        )
-    except mlflow.MlflowException as error:
+        # MLflow's own resolver of these addresses reads its global store, not ours.
+        version = version or registry.get_model_version_by_alias(name, alias).version
+        location = registry.get_model_version_download_uri(name, version)
+        folder = artifacts.download_artifacts(location, dst_path=str(into), tracking_uri=store)
+    except MlflowException as error:
         raise InputError(f"Cannot fetch {settings.path} from the MLflow registry: {error.message}") from error
     return settings.model_copy(update={"path": Path(folder)})

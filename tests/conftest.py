@@ -1,7 +1,18 @@
+import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
+
+# Set before any test imports Prefect or MLflow, so that none touches the developer's own state or servers.
+_home = TemporaryDirectory(ignore_cleanup_errors=True)
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
+    del os.environ[name]
+os.environ.update(PROOFMARK_HOME=_home.name, PREFECT_PROFILES_PATH=f"{_home.name}/profiles.toml")
+os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # It logs at exit, to a closed stream.
+
+import proofmark  # noqa: E402, F401 (switches telemetry off)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

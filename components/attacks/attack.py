@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from proofmark.components.registry import Method, Needs
 from proofmark.components.settings import Levels, Norm
 
 if TYPE_CHECKING:
     from proofmark.components.attacks.search import Search
+
+NO_BUDGETS: Any = Field((), exclude_if=lambda budgets: not budgets)
 
 
 class Attack(Method):
@@ -41,7 +43,7 @@ class MinimalAttack(Attack):
 
     needs: ClassVar[Needs] = Needs("gradients", problems=("classification",))
 
-    eps: Levels = ()
+    eps: Levels = NO_BUDGETS
 
     @property
     def minimal(self) -> bool:

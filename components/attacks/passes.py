@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from math import log2
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -78,11 +79,10 @@ class Passes:
         if len(x) not in self._graphs:
             self._graphs[len(x)] = self._network
             with suppress(RuntimeError):  # Not every operator can be captured.
-                replay = torch.cuda.make_graphed_callables(
-                    self._network, (x.detach().clone().requires_grad_(),)
-                )
+                example = x.detach().clone().requires_grad_()
+                replay = cast(Network, torch.cuda.make_graphed_callables(self._network, (example,)))
                 # A replay overwrites its output, and its input's gradient, on the next call.
-                self._graphs[len(x)] = lambda x: replay(x * 1).clone()  # type: ignore[operator]
+                self._graphs[len(x)] = lambda x: replay(x * 1).clone()
         return self._graphs[len(x)]
 
 

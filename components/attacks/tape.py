@@ -59,7 +59,7 @@ class _Recorder(TorchDispatchMode):
             raise ValueError("The model branches on its input, so one recording does not describe it.")
 
 
-def record(network: Network, x: Tensor) -> Network:
+def record(network: Network, x: Tensor) -> nn.Module:
     """The network as it ran on `x`. Compare it with the original, at another batch size, before use."""
     recorder = _Recorder(x)
     with torch.no_grad(), recorder:
@@ -73,7 +73,9 @@ def record(network: Network, x: Tensor) -> Network:
         for node in list(graph.nodes):
             with graph.inserting_before(node):
                 rewrite(node, recorder)
-    return fx.GraphModule(recorder.root, graph).forward
+    for node in graph.nodes:
+        node.meta.clear()
+    return fx.GraphModule(recorder.root, graph)
 
 
 def _only_source(node: fx.Node, *operators: Any) -> fx.Node | None:

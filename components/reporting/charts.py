@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from io import StringIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -42,8 +42,8 @@ def _curves(result: Result) -> Iterator[Chart]:
     panels: defaultdict[tuple[str, str, str], list[Measurement]] = defaultdict(list)
     for one in result.measurements:
         if one.level is not None:
-            axis = ("level", one.method) if one.kind == "perturbation" else ("budget", f"{one.norm}")
-            panels[*axis, one.metric].append(one)
+            across = ("level", one.method) if one.kind == "perturbation" else ("budget", f"{one.norm}")
+            panels[*across, one.metric].append(one)
     for (axis, subject, metric), measurements in panels.items():
         axes = _axes(axis, metric)
         _draw(axes, measurements, [one for one in result.baseline if one.metric == metric])
@@ -65,10 +65,10 @@ def _draw(axes: Axes, measurements: list[Measurement], clean: list[Measurement])
     for name, line in lines.items():
         points = [*clean, *line]
         levels = [one.level or 0 for one in points]
-        style = {"color": "#1f2933", "linewidth": 2.2, "zorder": 3} if name == "worst" else {}
+        style: dict[str, Any] = {"color": "#1f2933", "linewidth": 2.2, "zorder": 3} if name == "worst" else {}
         (drawn,) = axes.plot(
             levels, [one.value for one in points], marker="o", markersize=4, label=name, **style
-        )  # type: ignore[arg-type]
+        )
         if name == "worst" or "worst" not in lines:
             low, high = zip(*(one.ci for one in points), strict=True)
             axes.fill_between(levels, low, high, color=drawn.get_color(), alpha=0.13, linewidth=0)

@@ -21,6 +21,6 @@ def row(one: Measurement) -> dict[str, str]:
         "Level": " ".join(filter(None, (one.norm, level))),
         "Metric": one.metric,
         "Value": figure(one.value, one.metric),
-        "95% interval": " to ".join(figure(end, one.metric) for end in one.ci),
-        "Samples": str(one.n),
+        "95% interval": " to ".join(figure(end, one.metric) for end in one.ci).replace("% to ", "–"),
+        "n": str(one.n),
     }

@@ -88,17 +88,16 @@ def train(
             on_epoch(epoch)
             score = (epoch.validation_accuracy or 0.0, -epoch.validation_loss)
             if score >= best or not history.kept_epoch:
-                best, weights, history.kept_epoch = score, deepcopy(network.state_dict()), epoch.epoch
+                best, kept, history.kept_epoch = score, deepcopy(network), epoch.epoch
                 collapsed = not problem.graded and len(outputs.argmax(1).unique()) == 1 < len(
                     set(validation.y)
                 )
-    network.load_state_dict(weights)
     if collapsed:
         history.warnings.append(
             "The trained model gives one class for every validation sample, so its accuracy under attack "
             "says nothing of robustness. Lower train.eps or train for longer."
         )
-    return network.to("cpu", memory_format=torch.contiguous_format).eval(), history  # type: ignore[call-overload]
+    return kept.to("cpu", memory_format=torch.contiguous_format).eval(), history
 
 
 def _epochs(

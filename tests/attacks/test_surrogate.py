@@ -30,7 +30,7 @@ def test_a_tape_has_the_networks_outputs_and_gradients_at_another_batch_size(bui
     network.train()(x)
     network.eval().requires_grad_(False)
     tape = record(network, x[:2].contiguous(memory_format=torch.channels_last))
-    assert "batch_norm" not in tape.__self__.code
+    assert "batch_norm" not in tape.code
     for found, expected in zip(
         *(read(one, x, first_output, x, True) for one in (tape, network)), strict=True
     ):

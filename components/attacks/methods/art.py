@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from proofmark.components.attacks.attack import Attack
+from proofmark.components.attacks.attack import NO_BUDGETS, Attack
 from proofmark.components.registry import Needs
 from proofmark.components.settings import Levels
 
@@ -33,8 +33,9 @@ class Art(Attack):
     """One of ART's evasion attacks, named as in `art:CarliniL2Method`. The judge re-checks what it finds."""
 
     needs: ClassVar[Needs] = Needs("scores")
+    has_variants: ClassVar[bool] = True
     method: str = "art"
-    eps: Levels = ()
+    eps: Levels = NO_BUDGETS
     """Passed on to an attack that takes a budget. Any other runs once, and these say where to read its distances."""
     parameters: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of ART's class."""

@@ -1,0 +1,80 @@
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+import onnx
+import pytest
+from known_models import FIVE_X, FIVE_Y
+from onnx import TensorProto, helper, numpy_helper
+
+BIN = Path(sys.executable).parent
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """The environment of a user who has a Prefect server running."""
+    port = free_port()
+    environment = os.environ | {
+        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
+        "PREFECT_HOME": str(tmp_path_factory.mktemp("prefect")),
+    }
+    command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port), "--no-ui"]
+    server = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        while server.poll() is None:
+            try:
+                httpx.get(f"{environment['PREFECT_API_URL']}/health").raise_for_status()
+                break
+            except httpx.HTTPError:
+                time.sleep(0.3)
+        yield environment
+    finally:
+        server.terminate()
+        server.wait()
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(*arguments, env=None, program="proofmark", cwd=tmp_path):
+        return subprocess.run(
+            [BIN / program, *map(str, arguments)],
+            env=env,
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+    return run
+
+
+@pytest.fixture
+def threshold_files(tmp_path):
+    """The threshold model, its five points, and a property that holds and one that does not."""
+    weights = [numpy_helper.from_array(np.float32(v), n) for n, v in (("w", [[1, -1]]), ("b", [-0.5, 0.5]))]
+    x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["n", k]) for n, k in (("x", 1), ("y", 2)))
+    graph = helper.make_graph(
+        [helper.make_node("Gemm", ["x", "w", "b"], ["y"])], "threshold", [x], [y], weights
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.save(model, tmp_path / "model.onnx")
+    np.savez(tmp_path / "five.npz", x=np.float32(FIVE_X), y=FIVE_Y)
+    for name, low in (("holds", 0.6), ("fails", 0.4)):
+        declared = "".join(f"(declare-const {one} Real)\n" for one in ("X_0", "Y_0", "Y_1"))
+        asserted = f"(assert (>= X_0 {low}))\n(assert (<= X_0 0.8))\n(assert (<= Y_0 Y_1))\n"
+        (tmp_path / f"{name}.vnnlib").write_text(declared + asserted)
+    return {
+        "model": {"path": str(tmp_path / "model.onnx"), "input_range": [0, 1]},
+        "data": {"path": str(tmp_path / "five.npz")},
+    }
