@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,hub,keras]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[art,dev,hub,keras]"
 	touch $@
 
 demo: install
