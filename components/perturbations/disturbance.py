@@ -1,7 +1,5 @@
 """A perturbation bound to its data: the one place where inputs are disturbed and made valid again."""
 
-from math import inf
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,9 +9,6 @@ from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.perturbations.draws import Draws
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.perturbations.scene import Scene
-
-CHUNK_VALUES = 2**18
-"""On the CPU, a method works through pieces that stay in the cache."""
 
 Normalisation = tuple[Tensor, Tensor]
 
@@ -61,38 +56,35 @@ class Disturbance:
         return torch.from_numpy(read_edited(position, edit))
 
     def _disturb(self, x: Tensor, position: np.ndarray, level: float, repeat: int) -> Tensor:
-        size = max(1, CHUNK_VALUES // x[0].numel()) if self._device == "cpu" else len(x)
-        out = torch.empty(x.shape)
-        for start in range(0, len(x), size):
-            rows = slice(start, start + size)
-            draws = Draws(self._seed, self.perturbation.method, repeat, position[rows], self._device)
-            made = self.perturbation.apply(self._own(x[rows]), level, draws, self.scene)
-            if not isinstance(made, Tensor) or made.shape != x[rows].shape:
-                raise InputError(
-                    f"The perturbation '{self.perturbation.label}' must return a tensor of its input's shape."
-                )
-            self._make_valid(x[rows], made.cpu().float(), out[rows])
-        return out
+        draws = Draws(self._seed, self.perturbation.method, repeat, position, self._device)
+        made = self.perturbation.apply(self._own(x), level, draws, self.scene)
+        if not isinstance(made, Tensor) or made.shape != x.shape:
+            label = self.perturbation.label
+            raise InputError(f"The perturbation '{label}' must return a tensor of its input's shape.")
+        made = made.detach().cpu().float().contiguous()
+        if self.perturbation.stays_valid and not self._normalisation:
+            made = self._valid(x, made)
+        return made if self._free is None else torch.where(self._free, made, x)
 
     def _own(self, x: Tensor) -> Tensor:
         """A user's method may work in place, which must not spoil the batch for the next level."""
         ours = type(self.perturbation).__module__.startswith(Perturbation.package)
         return x.to(self._device, copy=not ours)
 
-    def _make_valid(self, x: Tensor, made: Tensor, out: Tensor) -> None:
-        data, domain = self.scene.data, self.scene.domain
-        if self._normalisation or not self.perturbation.stays_valid:
-            out.copy_(made)
-        elif data.kind == "image":
-            torch.clamp(made, *(data.input_range or (-inf, inf)), out=out)
-        else:
-            if domain.grid is not None:
-                grid = domain.grid.float()
-                made = torch.where(grid > 0, x + ((made - x) / grid).round() * grid, made)
-            lower, upper = (torch.as_tensor(end).float() for end in (domain.lower, domain.upper))
-            torch.clamp(made, lower, upper, out=out)
-        if self._free is not None:
-            torch.where(self._free, out, x, out=out)
+    def _valid(self, x: Tensor, made: Tensor) -> Tensor:
+        """Within the range, and for tables and series also on the grid of whole-number columns."""
+        ends = self.data.input_range
+        if self.data.kind == "image":
+            return (
+                made
+                if not ends or (self.perturbation.within_range and ends == (0, 1))
+                else made.clamp_(*ends)
+            )
+        domain = self.scene.domain
+        if domain.grid is not None:
+            grid = domain.grid.float()
+            made = torch.where(grid > 0, x + ((made - x) / grid).round() * grid, made)
+        return made.clamp(*(torch.as_tensor(end).float() for end in (domain.lower, domain.upper)))
 
 
 def _stage_obstacle(perturbation: Perturbation, scene: Scene, normalisation: Normalisation | None) -> str:

@@ -1,6 +1,6 @@
 """Random numbers that do not depend on how samples are batched."""
 
-from math import prod, sqrt
+from math import prod
 from zlib import crc32
 
 import numpy as np
@@ -25,34 +25,31 @@ class Draws:
 
     def uniform(self, *shape: int) -> Tensor:
         """Strictly between 0 and 1."""
-        return self._between(0.0, 1.0, shape).to(self._device)
+        return self._shaped(kernels.uniform(self._keys(), prod(shape)), shape)
 
     def normal(self, *shape: int, deviation: float = 1.0) -> Tensor:
-        return self._between(-1.0, 1.0, shape).to(self._device).erfinv_().mul_(sqrt(2) * deviation)
+        return self._shaped(kernels.normal(self._keys(), prod(shape), float(deviation)), shape)
 
     def sign(self, *shape: int) -> Tensor:
-        return self._between(-1.0, 1.0, shape).to(self._device).sign_()
+        return self.uniform(*shape).sub_(0.5).sign_()
 
     def integer(self, below: int, *shape: int) -> Tensor:
         return (self.uniform(*shape).double() * below).long()
 
     def choose(self, count: int, total: int) -> Tensor:
         """A mask of exactly `count` of `total` places. A larger count keeps the places of a smaller one."""
-        shares = self._between(0.0, 1.0, (min(count, total),)).numpy()
-        return torch.from_numpy(kernels.choose(shares, total)).to(self._device)
+        return self._shaped(kernels.choose(kernels.uniform(self._keys(), min(count, total)), total), (total,))
 
     def poisson(self, rate: Tensor) -> Tensor:
-        rate = rate.cpu().contiguous()
-        share = self._between(0.0, 1.0, rate.shape[1:])
-        # Beyond 80, exp gives denormal numbers, which are slow. Such rates do not use it.
-        none, normal = rate.clamp(max=80).neg_().exp_(), share.mul(2).sub_(1).erfinv_().mul_(sqrt(2))
-        counts = kernels.poisson(*(each.numpy().ravel() for each in (rate, none, share, normal)))
-        return torch.from_numpy(counts).view(rate.shape).to(self._device)
+        rates = rate.reshape(len(rate), -1).cpu().float().contiguous().numpy()
+        return self._shaped(kernels.poisson(self._keys(), rates), rate.shape[1:])
 
-    def _between(self, low: float, high: float, shape: tuple[int, ...]) -> Tensor:
+    def _keys(self) -> np.ndarray:
         self._state = _scramble(self._state)
-        values = kernels.uniform(self._state.view(np.uint32).reshape(-1, 2), prod(shape), low, high)
-        return torch.from_numpy(values).view(len(values), *shape)
+        return self._state.view(np.uint32).reshape(-1, 2)
+
+    def _shaped(self, values: np.ndarray, shape: tuple[int, ...]) -> Tensor:
+        return torch.from_numpy(values).reshape(len(values), *shape).to(self._device)
 
 
 def _scramble(state: np.ndarray) -> np.ndarray:

@@ -1,31 +1,30 @@
 """Linear filters of image batches. Edges are reflected, however wide the kernel is."""
 
-from functools import lru_cache
+from collections.abc import Sequence
 from math import ceil
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
 
-_BLOCK = 32
-_DIRECT_WIDTH = 7
-"""Wider kernels are quicker through the Fourier transform."""
+from proofmark.components.perturbations.kernels import compiled
 
-Taps = tuple[float, ...]
+_TAPS_AT_ONCE = 5
+_TILE = 2048
 
 
-def gaussian_taps(sigma: float) -> Taps:
-    reach = int(4 * sigma + 0.5)
+def gaussian_taps(sigma: float, reach: int | None = None) -> np.ndarray:
+    """One row, cut at four sigma unless `reach` is given."""
+    reach = int(4 * sigma + 0.5) if reach is None else reach
     weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
-    return tuple(weights / weights.sum())
+    return weights[None] / weights.sum()
 
 
-def box_taps(length: float) -> Taps:
-    """Centred, so a length that is not odd and whole covers its end pixels in part."""
+def box_taps(length: float) -> np.ndarray:
+    """One row. It is centred, so a length that is not odd and whole covers its end pixels in part."""
     reach = max(0, ceil((length - 1) / 2))
     weights = np.clip(max(length, 1) / 2 + 0.5 - np.abs(np.arange(-reach, reach + 1)), 0, 1)
-    return tuple(weights / weights.sum())
+    return weights[None] / weights.sum()
 
 
 def disk(radius: float) -> np.ndarray:
@@ -34,68 +33,89 @@ def disk(radius: float) -> np.ndarray:
     return inside / inside.sum()
 
 
-def defocus(x: Tensor, radius: float) -> Tensor:
-    return convolve(x, _smoothed_disk(radius))
+def convolve(x: Tensor, kernels: Sequence[np.ndarray]) -> Tensor:
+    """With each of these symmetric kernels of odd sides in turn."""
+    rows, columns = _padding(x, kernels)
+    if not x.is_cpu:
+        return convolve_in_torch(x, kernels)
+    offsets, weights, ends = [], [], [0]
+    for kernel in kernels:
+        down, across = kernel.nonzero()
+        spare = (0, -len(down) % _TAPS_AT_ONCE)
+        offsets.append(np.pad(down * len(columns) + across, spare))
+        weights.append(np.pad(kernel[down, across], spare).astype(np.float32))
+        ends.append(ends[-1] + len(offsets[-1]))
+    planes = x.reshape(-1, *x.shape[2:]).contiguous().numpy()
+    made = _filter(planes, rows, columns, np.concatenate(offsets), np.concatenate(weights), np.array(ends))
+    return torch.from_numpy(made).view(x.shape)
 
 
-@lru_cache(32)
-def _smoothed_disk(radius: float) -> np.ndarray:
-    """Below a radius of 1 the disk is a single pixel, and only the smoothing acts."""
-    sigma = min(radius + 0.1, 0.6) if radius < 1 else 0.5
-    taps = np.exp(-0.5 * (np.arange(-1, 2) / sigma) ** 2)
-    kernel = disk(radius)
-    for axis in (0, 1):
-        kernel = np.apply_along_axis(np.convolve, axis, kernel, taps / taps.sum())
-    return kernel
+def convolve_in_torch(x: Tensor, kernels: Sequence[np.ndarray]) -> Tensor:
+    """The same on any device."""
+    rows, columns = (torch.from_numpy(each).to(x.device) for each in _padding(x, kernels))
+    planes = x[..., rows[:, None], columns].flatten(0, 1)[:, None]
+    for kernel in kernels:
+        planes = torch.nn.functional.conv2d(planes, torch.tensor(kernel[None, None]).to(x))
+    return planes.view(x.shape)
 
 
-def across(x: Tensor, taps: Taps) -> Tensor:
-    rows = x.reshape(-1, x.shape[-1])
-    out = torch.empty_like(rows)
-    for made, read, band in _bands(taps, x.shape[-1], x.device):
-        torch.mm(rows[:, read], band.T, out=out[:, made])
-    return out.view(x.shape)
-
-
-def down(x: Tensor, taps: Taps) -> Tensor:
-    parts = [band @ x[..., read, :] for _, read, band in _bands(taps, x.shape[-2], x.device)]
-    return parts[0] if len(parts) == 1 else torch.cat(parts, -2)
-
-
-def convolve(x: Tensor, kernel: np.ndarray) -> Tensor:
-    """With a square, symmetric kernel of odd width."""
-    (height, width), reach = x.shape[-2:], len(kernel) // 2
-    weights = torch.from_numpy(kernel).to(x)
-    padded = _reflect(x, reach)
-    if len(kernel) <= _DIRECT_WIDTH:
-        planes = padded.reshape(1, -1, *padded.shape[-2:])
-        return conv2d(planes, weights.expand(planes.shape[1], 1, -1, -1), groups=planes.shape[1]).view(
-            x.shape
-        )
-    size = [-(-side // 16) * 16 for side in padded.shape[-2:]]
-    blurred = torch.fft.irfft2(torch.fft.rfft2(padded, size).mul_(torch.fft.rfft2(weights, size)), size)
-    return blurred[..., 2 * reach : 2 * reach + height, 2 * reach : 2 * reach + width]
-
-
-def _reflect(x: Tensor, reach: int) -> Tensor:
-    if reach < min(x.shape[-2:]):
-        return torch.nn.functional.pad(x, [reach] * 4, "reflect")
-    rows, columns = (torch.from_numpy(_reflected(side, reach)).to(x.device) for side in x.shape[-2:])
-    return x[..., rows[:, None], columns]
-
-
-def _reflected(side: int, reach: int) -> np.ndarray:
-    return np.pad(np.arange(side), reach, "reflect")
-
-
-@lru_cache(32)
-def _bands(taps: Taps, side: int, device: torch.device) -> list[tuple[slice, slice, Tensor]]:
-    """The filter as a banded matrix, cut into blocks so that products skip its zeros."""
-    reach, matrix = len(taps) // 2, np.zeros((side, side))
-    sources = np.lib.stride_tricks.sliding_window_view(_reflected(side, reach), len(taps))
-    np.add.at(matrix, (np.arange(side)[:, None], sources), np.broadcast_to(taps, sources.shape))
-    blocks = [
-        (slice(start, start + _BLOCK), slice(max(0, start - reach), start + _BLOCK + reach))
-        for start in range(0, side, _BLOCK)
+def _padding(x: Tensor, kernels: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Which rows and which columns make up the padded image."""
+    reaches = [sum(kernel.shape[axis] // 2 for kernel in kernels) for axis in (0, 1)]
+    return [
+        np.pad(np.arange(side), reach, "reflect") for side, reach in zip(x.shape[2:], reaches, strict=True)
     ]
-    return [(made, read, torch.tensor(matrix[made, read], device=device).float()) for made, read in blocks]
+
+
+@compiled
+def _filter(
+    planes: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+    ends: np.ndarray,
+) -> np.ndarray:
+    """A padded plane is one long row, in which each tap is an offset: loops stay long even for small images."""
+    made, (height, width), stride = np.empty_like(planes), planes.shape[1:], len(columns)
+    source, target = np.zeros(len(rows) * stride, np.float32), np.zeros(len(rows) * stride, np.float32)
+    for plane in range(len(planes)):
+        _pad(planes[plane], rows, columns, source)
+        length = len(source)
+        for stage in range(len(ends) - 1):
+            taps = slice(ends[stage], ends[stage + 1])
+            length -= offsets[taps].max()
+            for start in range(0, length, _TILE):
+                _weigh(
+                    source[start:], offsets[taps], weights[taps], target[start : min(length, start + _TILE)]
+                )
+            source, target = target, source
+        for row in range(height):
+            out, line = made[plane, row], source[row * stride :]
+            for column in range(width):
+                out[column] = line[column]
+    return made
+
+
+@compiled
+def _pad(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray, padded: np.ndarray) -> None:
+    width, stride = plane.shape[1], len(columns)
+    reach = (stride - width) // 2
+    for row in range(len(rows)):
+        line, out = plane[rows[row]], padded[row * stride :]
+        middle = out[reach:]
+        for column in range(width):
+            middle[column] = line[column]
+        for column in range(reach):
+            out[column] = line[np.uint64(columns[column])]
+            middle[np.uint64(width + column)] = line[np.uint64(columns[np.uint64(reach + width + column)])]
+
+
+@compiled
+def _weigh(source: np.ndarray, offsets: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    out[:] = 0
+    for tap in range(0, len(offsets), _TAPS_AT_ONCE):
+        at, (p, q, r, s, t) = offsets[tap:], weights[tap : tap + _TAPS_AT_ONCE]
+        a, b, c, d, e = source[at[0] :], source[at[1] :], source[at[2] :], source[at[3] :], source[at[4] :]
+        for i in range(len(out)):
+            out[i] = out[i] + p * a[i] + q * b[i] + r * c[i] + s * d[i] + t * e[i]

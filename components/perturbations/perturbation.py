@@ -39,6 +39,8 @@ class Perturbation(Method):
     """Whether a spec that lists no methods runs it."""
     stays_valid: ClassVar[bool] = True
     """Whether results are brought back into the valid range."""
+    within_range: ClassVar[bool] = False
+    """Whether an image in [0, 1] stays there by itself, which saves the clipping."""
     changes_categories: ClassVar[bool] = False
 
     levels: Annotated[tuple[Level, ...], OneOrMany, Ascending] = ()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class Blur(ImagePerturbation):
     random: ClassVar[bool] = False
-    strongest: ClassVar[float] = 1000
+    strongest: ClassVar[float] = 200
 
 
 class GaussianBlur(Blur):
@@ -30,10 +30,10 @@ class GaussianBlur(Blur):
     method: str = "gaussian_blur"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        from proofmark.components.perturbations.filters import across, down, gaussian_taps
+        from proofmark.components.perturbations.filters import convolve, gaussian_taps
 
         taps = gaussian_taps(level)
-        return down(across(x, taps), taps)
+        return convolve(x, [taps.T, taps])
 
 
 class DefocusBlur(Blur):
@@ -44,9 +44,11 @@ class DefocusBlur(Blur):
     method: str = "defocus_blur"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        from proofmark.components.perturbations.filters import defocus
+        from proofmark.components.perturbations.filters import convolve, disk, gaussian_taps
 
-        return defocus(x, level)
+        # Below a radius of 1 the disk is a single pixel, and only the smoothing acts.
+        smoothing = gaussian_taps(min(level + 0.1, 0.6) if level < 1 else 0.5, reach=1)
+        return convolve(x, [disk(level), smoothing.T, smoothing])
 
 
 class MotionBlur(Blur):
@@ -61,9 +63,9 @@ class HorizontalMotionBlur(MotionBlur):
     method: str = "motion_blur_horizontal"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        from proofmark.components.perturbations.filters import across, box_taps
+        from proofmark.components.perturbations.filters import box_taps, convolve
 
-        return across(x, box_taps(level))
+        return convolve(x, [box_taps(level)])
 
 
 class VerticalMotionBlur(MotionBlur):
@@ -72,6 +74,6 @@ class VerticalMotionBlur(MotionBlur):
     method: str = "motion_blur_vertical"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        from proofmark.components.perturbations.filters import box_taps, down
+        from proofmark.components.perturbations.filters import box_taps, convolve
 
-        return down(x, box_taps(level))
+        return convolve(x, [box_taps(level).T])

@@ -32,13 +32,18 @@ class Geometric(ImagePerturbation):
         raise NotImplementedError
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
+        from proofmark.components.perturbations.warping import warp
+
         fill = scene.ends[0] if self.fill is None else self.fill
-        moved = self._warp(x - fill if fill else x, level, draws, "bilinear")
+        moved = warp(x - fill if fill else x, self.sources(level, draws, *x.shape[2:]))
         return moved.add_(fill) if fill else moved
 
     def move_masks(self, masks: Tensor, level: float, draws: Draws) -> Tensor:
         """(N, height, width) labels. What moves in from outside is 0."""
-        return self._warp(masks[:, None].float(), level, draws, "nearest")[:, 0].to(masks.dtype)
+        from proofmark.components.perturbations.warping import warp_in_torch
+
+        sources = self.sources(level, draws, *masks.shape[1:])
+        return warp_in_torch(masks[:, None].float(), sources, "nearest")[:, 0].to(masks.dtype)
 
     def move_boxes(self, boxes: Tensor, level: float, draws: Draws, height: int, width: int) -> Tensor:
         """(N, boxes, 4) as x1, y1, x2, y2: the hull of each box's moved corners, cut to the image."""
@@ -46,11 +51,6 @@ class Geometric(ImagePerturbation):
         corners = boxes[..., [0, 1, 2, 1, 0, 3, 2, 3]].unflatten(-1, (4, 2)) - size / 2
         moved = (corners - matrix[:, None, None, :, 2]) @ matrix[:, None, :, :2].inverse().mT + size / 2
         return torch.cat(moved.clamp(0 * size, size).aminmax(dim=2), -1)
-
-    def _warp(self, x: Tensor, level: float, draws: Draws, mode: str) -> Tensor:
-        from proofmark.components.perturbations.warping import warp
-
-        return warp(x, self.sources(level, draws, *x.shape[2:]), mode)
 
 
 class Directed(Geometric):
@@ -132,6 +132,7 @@ class Flip(Geometric):
     presets: ClassVar[Presets] = (0.2, 0.4, 0.6, 0.8, 1)
     strongest: ClassVar[float] = 1
     random: ClassVar[bool] = True
+    within_range: ClassVar[bool] = True
     axis: ClassVar[int]
 
     def sources(self, level: float, draws: Draws, height: int, width: int) -> Tensor:
@@ -141,8 +142,8 @@ class Flip(Geometric):
         return matrix
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        flipped = x.flip(self.axis)
-        return flipped if level == 1 else flipped.where(draws.uniform(1, 1, 1) < level, x)
+        flipped, kept = x.flip(self.axis), (draws.uniform() >= level).nonzero()[:, 0]
+        return flipped.index_copy_(0, kept, x.index_select(0, kept))
 
 
 class HorizontalFlip(Flip):

@@ -54,9 +54,10 @@ class SaltAndPepper(ImagePerturbation):
     presets: ClassVar[Presets] = (0.03, 0.06, 0.09, 0.17, 0.27)
     small_presets: ClassVar[Presets] = (0.01, 0.02, 0.03, 0.05, 0.07)
     strongest: ClassVar[float] = 1
+    within_range: ClassVar[bool] = True
     method: str = "salt_and_pepper"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
         # Up by one in the top tail of the draw and down by one in the bottom tail: quicker than masks.
-        jumps = draws.uniform(*x.shape[1:]).sub_(0.5).mul_(1 / (0.5 - level / 2 + 1e-9)).trunc_()
+        jumps = draws.uniform(*x.shape[1:]).sub_(0.5).div_(0.5 - level / 2 + 1e-9, rounding_mode="trunc")
         return scene.from_unit(jumps.add_(scene.to_unit(x)).clamp_(0, 1))

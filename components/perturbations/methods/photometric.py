@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class Photometric(ImagePerturbation):
     random: ClassVar[bool] = False
+    within_range: ClassVar[bool] = True
     strongest: ClassVar[float] = 1
 
 
@@ -31,7 +32,7 @@ class Contrast(Photometric):
     method: str = "contrast"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        return (x.mean((2, 3), keepdim=True) * level).add(x, alpha=1 - level)
+        return x.lerp(x.mean((2, 3), keepdim=True), level)
 
 
 class Brightness(Photometric):
@@ -40,6 +41,7 @@ class Brightness(Photometric):
     presets: ClassVar[Presets] = (0.1, 0.2, 0.3, 0.4, 0.5)
     small_presets: ClassVar[Presets] = (0.05, 0.1, 0.15, 0.2, 0.3)
     in_suite: ClassVar[bool] = True
+    within_range: ClassVar[bool] = False
     method: str = "brightness"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
@@ -69,7 +71,7 @@ class Desaturation(Photometric):
         return "It needs colour, and the images are grey." if scene.data.shape[0] == 1 else None
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        return x.sum(1, keepdim=True).mul_(level / x.shape[1]).add(x, alpha=1 - level)
+        return x.lerp(x.mean(1, keepdim=True), level)
 
 
 class Jpeg(Photometric):
@@ -84,7 +86,7 @@ class Jpeg(Photometric):
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
         from torchvision.io import decode_jpeg, encode_jpeg
 
-        pixels = scene.to_unit(x).mul(255).add_(0.5).clamp_(0, 255).byte().cpu()
+        pixels = x.new_tensor(0.5).add(scene.to_unit(x), alpha=255).byte().cpu()
         # Any other number of channels is compressed as so many grey images.
         images = pixels if x.shape[1] == 3 else pixels.reshape(-1, 1, *x.shape[2:])
         decoded = torch.stack(decode_jpeg(encode_jpeg(list(images), round(100 - level))))

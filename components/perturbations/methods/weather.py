@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import pi
+from math import log, pi
 from typing import TYPE_CHECKING, ClassVar
 
 from proofmark.components.lazy import torch
@@ -27,6 +27,7 @@ class Fog(ImagePerturbation):
 
     presets: ClassVar[Presets] = (0.4, 0.8, 1.2, 1.6, 2.2)
     in_suite: ClassVar[bool] = True
+    within_range: ClassVar[bool] = True
     method: str = "fog"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
@@ -37,9 +38,8 @@ class Fog(ImagePerturbation):
             for side in x.shape[2:]
         )
         patches = down @ (draws.normal(1, _WAVES, _WAVES) * amplitude * 0.2) @ across.T
-        through = patches.add_(1).clamp_(min=0).mul_(-level).exp_()
-        white = scene.ends[0] + _FOG_WHITE * scene.span
-        return (x - white).mul_(through).add_(white)
+        through = patches.add_(1).clamp_(min=0).mul_(-level / log(2)).exp2_()
+        return x.new_tensor(scene.ends[0] + _FOG_WHITE * scene.span).lerp(x, through)
 
 
 class Precipitation(ImagePerturbation):
@@ -61,8 +61,7 @@ class Precipitation(ImagePerturbation):
         covered = torch.zeros((len(x), 1, height, width), dtype=torch.uint8, device=x.device)
         for row, column in mark:
             covered |= starts.view(torch.uint8)[..., row : row + height, column : column + width]
-        through = covered.float().mul_(-self.opacity).add_(1)
-        return (x - scene.ends[1]).mul_(through).add_(scene.ends[1])
+        return x.lerp(x.new_tensor(scene.ends[1]), covered.float().mul_(self.opacity))
 
 
 class Snow(Precipitation):
