@@ -11,6 +11,7 @@ from proofmark.components.perturbations.kernels import compiled
 
 _TAPS_AT_ONCE = 5
 _TILE = 2048
+_U = np.uint64
 
 
 def gaussian_taps(sigma: float, reach: int | None = None) -> np.ndarray:
@@ -76,7 +77,10 @@ def _filter(
     weights: np.ndarray,
     ends: np.ndarray,
 ) -> np.ndarray:
-    """A padded plane is one long row, in which each tap is an offset: loops stay long even for small images."""
+    """A padded plane is one long row, in which each tap is an offset: loops stay long even for small images.
+
+    Indices are unsigned throughout, since a possibly negative one stops vectorisation.
+    """
     made, (height, width), stride = np.empty_like(planes), planes.shape[1:], len(columns)
     source, target = np.zeros(len(rows) * stride, np.float32), np.zeros(len(rows) * stride, np.float32)
     for plane in range(len(planes)):
@@ -85,15 +89,11 @@ def _filter(
         for stage in range(len(ends) - 1):
             taps = slice(ends[stage], ends[stage + 1])
             length -= offsets[taps].max()
-            for start in range(0, length, _TILE):
-                _weigh(
-                    source[start:], offsets[taps], weights[taps], target[start : min(length, start + _TILE)]
-                )
+            _weigh(source, offsets[taps], weights[taps], target[:length])
             source, target = target, source
         for row in range(height):
-            out, line = made[plane, row], source[row * stride :]
             for column in range(width):
-                out[column] = line[column]
+                made[plane, row, column] = source[_U(row * stride) + _U(column)]
     return made
 
 
@@ -102,20 +102,29 @@ def _pad(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray, padded: np.nd
     width, stride = plane.shape[1], len(columns)
     reach = (stride - width) // 2
     for row in range(len(rows)):
-        line, out = plane[rows[row]], padded[row * stride :]
-        middle = out[reach:]
+        line, start = _U(rows[row]), _U(row * stride + reach)
         for column in range(width):
-            middle[column] = line[column]
-        for column in range(reach):
-            out[column] = line[np.uint64(columns[column])]
-            middle[np.uint64(width + column)] = line[np.uint64(columns[np.uint64(reach + width + column)])]
+            padded[start + _U(column)] = plane[line, column]
+    for edge in range(2 * reach):
+        column = edge if edge < reach else edge + width
+        for row in range(len(rows)):
+            padded[_U(row * stride + column)] = padded[_U(row * stride + reach + columns[column])]
 
 
 @compiled
 def _weigh(source: np.ndarray, offsets: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    out[:] = 0
-    for tap in range(0, len(offsets), _TAPS_AT_ONCE):
-        at, (p, q, r, s, t) = offsets[tap:], weights[tap : tap + _TAPS_AT_ONCE]
-        a, b, c, d, e = source[at[0] :], source[at[1] :], source[at[2] :], source[at[3] :], source[at[4] :]
-        for i in range(len(out)):
-            out[i] = out[i] + p * a[i] + q * b[i] + r * c[i] + s * d[i] + t * e[i]
+    for start in range(0, len(out), _TILE):
+        tile = range(_U(start), _U(min(len(out), start + _TILE)))
+        for tap in range(0, len(offsets), _TAPS_AT_ONCE):
+            a, b, c = _U(offsets[tap]), _U(offsets[tap + 1]), _U(offsets[tap + 2])
+            d, e = _U(offsets[tap + 3]), _U(offsets[tap + 4])
+            p, q, r, s, t = (
+                weights[tap],
+                weights[tap + 1],
+                weights[tap + 2],
+                weights[tap + 3],
+                weights[tap + 4],
+            )
+            for i in tile:
+                more = p * source[a + i] + q * source[b + i] + r * source[c + i] + s * source[d + i]
+                out[i] = (out[i] if tap else np.float32(0)) + t * source[e + i] + more
