@@ -24,7 +24,6 @@ from proofmark.components.verification.graph.importer import import_onnx
 from proofmark.components.verification.questions import Certificate
 from proofmark.components.verification.ranges import output_range
 from proofmark.components.verification.samples import Sample, Setting
-from proofmark.components.verification.solvers.circuit import load_kernel
 
 
 @dataclass
@@ -46,7 +45,7 @@ def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Con
     budgets = [
         _Budget(eps, Condition("certificate", question.method, question.norm, eps)) for eps in question.eps
     ]
-    load_kernel()
+    setting.verifier.prepare(network.inputs if domain.scale is None else int((domain.scale > 0).sum()))
     with progress(f"Certifying with {question.method}", len(subject.data)) as advance:
         for batch in subject.data.batches(64):
             samples, outputs = _samples(setting, batch)

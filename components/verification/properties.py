@@ -28,7 +28,6 @@ from proofmark.components.verification.records import (
     RegionRecord,
     VerifierRecord,
 )
-from proofmark.components.verification.solvers.circuit import load_kernel
 from proofmark.components.verification.task import Outcome, Task
 from proofmark.components.verification.verifier import Verifier
 from proofmark.components.verification.vnnlib import Box, Specification, read_vnnlib
@@ -50,9 +49,9 @@ def check_property(
     question: Property, proto: onnx.ModelProto, replay: Replay | None = None, device: str = "cpu"
 ) -> PropertyRecord:
     """`replay` runs the user's original model on a batch in the file's layout; by default, onnxruntime does."""
-    load_kernel()
-    began, deadline = perf_counter(), Deadline.after(question.timeout)
     specification = read_vnnlib(question.vnnlib)
+    question.verifier.prepare(specification.varying)
+    began, deadline = perf_counter(), Deadline.after(question.timeout)
     case = Instance.of(specification, proto, replay, device)
     outcome, log = case.decide(question.verifier, deadline)
     complete = question.verifier.complete and case.imported.network.piecewise_linear

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from proofmark.components.verification.bounds.intervals import Bounds
+from proofmark.components.verification.bounds.reduction import reduce_network
 from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.network import Network
@@ -48,11 +50,8 @@ class Task:
     """The most by which a margin was lowered to cover the float32 rounding of the user's model."""
     log: list[str] = field(default_factory=list)
     probed: bool = False
+    random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
     began: float = field(default_factory=perf_counter)
-
-    @cached_property
-    def random(self) -> torch.Generator:
-        return torch.Generator(self.cases.device).manual_seed(0)
 
     @property
     def proven(self) -> bool:
@@ -67,6 +66,23 @@ class Task:
         self.cases = self.cases[~(self.cases & is_proof(lower)).any(1)]
         self.note(f"{by} closed {before - len(self.cases)} of {before} cases")
         return self.proven
+
+    def reduced(self, bounds: Bounds) -> tuple[Task, Bounds]:
+        """The open cases on the smallest network that these bounds allow, and its bounds."""
+        rows = self.cases.any(0)
+        smaller = reduce_network(self.network, self.region, bounds, rows, self.deadline)
+        if smaller is None:
+            return self, bounds
+        centre, inputs, confirm = self.region.centre, smaller.inputs, self.confirm
+        return replace(
+            self,
+            network=smaller.network,
+            region=smaller.region,
+            cases=self.cases[:, rows],
+            confirm=lambda points: confirm(
+                centre.repeat(len(points), 1).index_copy(1, inputs, points.double())
+            ),
+        ), smaller.bounds
 
     def worst(self, margins: Tensor) -> Tensor:
         """(points, cases): each case's largest margin. Zero or less is a violation."""

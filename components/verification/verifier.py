@@ -25,11 +25,22 @@ class Verifier(Method):
     """Whether it decides a ReLU network on a box, given the time."""
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
 
-    def bounds(self, network: Network, region: Region, deadline: Deadline) -> Bounds:
-        """Sound bounds on every layer."""
-        from proofmark.components.verification.bounds.crown import crown_bounds
+    def compiles(self, varying: int) -> bool:
+        """Whether it needs the compiled kernel when this many inputs vary."""
+        return False
 
-        return crown_bounds(network, region, deadline)
+    def prepare(self, varying: int) -> None:
+        """Do the one-off work that no time limit should pay for."""
+        if self.compiles(varying):
+            from proofmark.components.verification.solvers.circuit import load_kernel
+
+            load_kernel()
+
+    def bounds(self, network: Network, region: Region, deadline: Deadline) -> Bounds:
+        """Sound bounds, of which the last are on the outputs."""
+        from proofmark.components.verification.bounds.tightening import optimised_bounds
+
+        return optimised_bounds(network, region, deadline)
 
     def prove(self, task: Task) -> bool:
         """Whether every case is refuted. Counterexamples go to `task.offer`."""

@@ -59,6 +59,11 @@ class Specification:
     """The cases of each box, by the limits that it adds to the shared ones."""
     notes: tuple[str, ...]
 
+    @property
+    def varying(self) -> int:
+        """How many inputs vary in the first box."""
+        return int(np.less(*self.box(next(iter(self.alternatives))).ends()).sum())
+
     def box(self, limits: tuple[Limit, ...]) -> Box:
         return Box(self.shared | _tightest(limits, self.shared), self.alternatives[limits])
 

@@ -77,8 +77,13 @@ class SparseRows:
         )
 
 
-def through(a: Rows, operator: Operator) -> Rows:
-    return a.through(operator) if isinstance(a, SparseRows) else operator.backward(a)
+def pass_back(pending: dict[int, Rows], source: int, a: Rows, operator: Operator) -> None:
+    """Add a·W to the coefficients that wait at the operator's source."""
+    part = a.through(operator) if isinstance(a, SparseRows) else operator.backward(a)
+    if source in pending:
+        pending[source] += part
+    else:
+        pending[source] = part
 
 
 def densely(a: Rows) -> Tensor:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from proofmark.components.verification.bounds.coefficients import Rows, SparseRows, densely, through
+from proofmark.components.verification.bounds.coefficients import Rows, SparseRows, densely, pass_back
 from proofmark.components.verification.bounds.intervals import Bounds
 from proofmark.components.verification.bounds.region import Region, dot
 from proofmark.components.verification.deadline import NEVER, Deadline
@@ -48,6 +48,8 @@ def substitute(
     pending, on_values = {at: a}, {}
     constant = dot(a, torch.zeros_like(network.layers[at].bias))
     for index in range(at, 0, -1):
+        if multipliers and index in multipliers and index not in pending:
+            pending[index] = torch.zeros_like(multipliers[index])
         if index not in pending:
             continue
         a, layer = pending.pop(index), network.layers[index]
@@ -61,8 +63,7 @@ def substitute(
         if slack is not None:
             constant = constant - dot(a.abs(), slack[index])
         for source, operator in layer.terms:
-            part = through(a, operator)
-            pending[source] = pending[source] + part if source in pending else part
+            pass_back(pending, source, a, operator)
     return Linear(
         pending[0] if pending else constant.new_zeros(*constant.shape, network.inputs), constant, on_values
     )

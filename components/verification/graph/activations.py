@@ -24,6 +24,14 @@ class Lines(NamedTuple):
     upper_slope: Tensor
     upper_offset: Tensor
 
+    def taken(self, coefficients: Tensor, z: Tensor) -> Tensor:
+        """The value at z of the line that a lower bound takes for each coefficient."""
+        below = (
+            self.lower_slope * z if self.lower_offset is None else self.lower_slope * z + self.lower_offset
+        )
+        above = torch.addcmul(self.upper_offset, self.upper_slope, z)
+        return above.lerp_(below, coefficients.sign().add_(1).clamp_(max=1))
+
 
 class Relaxation(ABC):
     """A family of enclosing lines. Every α in [0, 1] picks a sound member."""

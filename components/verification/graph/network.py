@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from proofmark.components.verification.graph.activations import RELU, Activation
@@ -113,6 +115,23 @@ class Network:
                 part = operator.backward(a)
                 pending[source] = pending[source] + part if source in pending else part
         return pending[0] if pending else torch.zeros_like(trace[0])
+
+    def matrix(self) -> sparse.csr_array:
+        """All weights, with the neurons of all layers numbered in a row."""
+        offsets = np.cumsum([0, *(layer.size for layer in self.layers)])
+        blocks = []
+        for layer in self.layers:
+            shape = layer.size, offsets[-1]
+            parts = [
+                (operator.rows(np.arange(layer.size)), offsets[source]) for source, operator in layer.terms
+            ]
+            moved = [
+                sparse.csr_array((part.data, part.indices + by, part.indptr), shape) for part, by in parts
+            ]
+            blocks.append(sum(moved[1:], moved[0]) if moved else sparse.csr_array(shape))
+        matrix = sparse.vstack(blocks, "csr")
+        matrix.eliminate_zeros()
+        return matrix
 
     def followed_by(self, weight: Tensor, bias: Tensor, on_inputs: Tensor | None = None) -> Network:
         """The network of weight·output + on_inputs·input + bias, folded into the last layer if that is dense."""

@@ -16,6 +16,11 @@ class Auto(Verifier):
     method: str = "auto"
     complete: ClassVar[bool] = True
 
+    def compiles(self, varying: int) -> bool:
+        from proofmark.components.verification.solvers.escalation import FEW_INPUTS
+
+        return varying <= FEW_INPUTS
+
     def prove(self, task: Task) -> bool:
         from proofmark.components.verification.solvers.escalation import escalate
 

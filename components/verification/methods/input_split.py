@@ -16,7 +16,10 @@ class InputSplit(Verifier):
     method: str = "input_split"
     complete: ClassVar[bool] = True
 
-    def prove(self, task: Task) -> bool:
-        from proofmark.components.verification.solvers.input_split import split_inputs
+    def compiles(self, varying: int) -> bool:
+        return True
 
-        return split_inputs(task)
+    def prove(self, task: Task) -> bool:
+        from proofmark.components.verification.solvers.input_split import InputSearch
+
+        return bool(InputSearch(task).run(task.deadline))

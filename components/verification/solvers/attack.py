@@ -1,5 +1,6 @@
 """The search for counterexamples: random points, then projected gradient descent on each open case."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -56,7 +57,7 @@ def _stride(task: Task, slope: Tensor, x: Tensor) -> Tensor:
 def _draw(task: Task, count: int) -> Tensor:
     """Random points. Many lie on faces and corners, where a linear piece has its extremes."""
     region, free = task.region.single, task.region.free
-    noise = torch.rand(count, len(free), generator=task.random, device=free.device) * 2 - 1
+    noise = torch.from_numpy(task.random.random((count, len(free)), np.float32)).to(free.device) * 2 - 1
     stretch = torch.linspace(1, 2, count, device=free.device)[:, None] ** 2
     x = region.centre.repeat(count, 1)
     x[:, free] += noise * stretch * region.radius[:, free]

@@ -10,7 +10,6 @@ from time import perf_counter
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from proofmark.components.verification.cores import cores
@@ -26,20 +25,6 @@ _SLICE = 0.01
 """Seconds that one call of the kernel should take."""
 _WORST_FIRST = 20_000
 """Beyond this many waiting boxes the newest go first, which bounds memory."""
-
-
-def as_matrix(network: Network) -> sparse.csr_array:
-    """All weights, with the neurons of all layers numbered in a row."""
-    offsets = np.cumsum([0, *(layer.size for layer in network.layers)])
-    blocks = []
-    for layer in network.layers:
-        shape = layer.size, offsets[-1]
-        parts = [(operator.rows(np.arange(layer.size)), offsets[source]) for source, operator in layer.terms]
-        moved = [sparse.csr_array((part.data, part.indices + by, part.indptr), shape) for part, by in parts]
-        blocks.append(sum(moved[1:], moved[0]) if moved else sparse.csr_array(shape))
-    matrix = sparse.vstack(blocks, "csr")
-    matrix.eliminate_zeros()
-    return matrix
 
 
 @kernel.compiled
@@ -62,7 +47,7 @@ def _depth_first(starts: np.ndarray, sources: np.ndarray, roots: np.ndarray) -> 
 
 
 def lay_out(network: Network, cases: Tensor) -> kernel.Circuit:
-    matrix, layers = as_matrix(network), network.layers
+    matrix, layers = network.matrix(), network.layers
     case, row = cases.numpy(force=True).nonzero()
     margins = matrix.shape[0] - network.outputs + row
     roots = np.append(np.arange(network.inputs), margins)

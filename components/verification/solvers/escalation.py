@@ -1,17 +1,52 @@
 """The order in which `auto` tries things. It reads only the sizes of the network and the region."""
 
-from proofmark.components.verification.bounds.crown import crown_bounds
+import torch
+
+from proofmark.components.verification.bounds.crown import enclosing, substitute
+from proofmark.components.verification.bounds.intervals import interval_bounds
 from proofmark.components.verification.solvers.attack import attack, probe
-from proofmark.components.verification.solvers.input_split import split_inputs
+from proofmark.components.verification.solvers.input_split import InputSearch
+from proofmark.components.verification.solvers.relu_split import NeuronSearch
 from proofmark.components.verification.task import Task
 
 FEW_INPUTS = 24
+"""With more inputs than this, halving each of them even once is out of reach."""
+_VERY_FEW_INPUTS = 10
 
 
 def escalate(task: Task) -> bool:
     probe(task)
-    if len(task.region.free) <= FEW_INPUTS:
-        task.note(f"only {len(task.region.free)} inputs vary, so the input box is split")
-        return split_inputs(task)
+    varying = len(task.region.free)
+    if varying <= FEW_INPUTS and task.region.ball is None or varying <= _VERY_FEW_INPUTS:
+        task.note(f"only {varying} inputs vary, so the input box is split first")
+        return _take_turns(
+            task,
+            [(InputSearch(task), 2.0 if varying <= _VERY_FEW_INPUTS else 0.1), (NeuronSearch(task), 0.3)],
+        )
+    task.note(f"{varying} inputs vary, so bounds come first and then neurons are split")
+    if _quick_bound(task):
+        return True
     attack(task, effort=0)
-    return task.refute(crown_bounds(task.network, task.region, task.deadline).lower[-1], "crown")
+    return bool(NeuronSearch(task).run(task.deadline))
+
+
+def _quick_bound(task: Task) -> bool:
+    """One backward pass over interval bounds, which is enough for a shallow network."""
+    network, bounds = task.network, interval_bounds(task.network, task.region)
+    if network.outputs * network.width > 2**24:
+        return task.refute(bounds.lower[-1], "interval")
+    rows = torch.eye(network.outputs).to(task.region.lower)
+    lower = substitute(network, network.last, rows, enclosing(network, bounds), bounds.slack).minimum(
+        task.region
+    )
+    return task.refute(lower.fmax(bounds.lower[-1]), "crown on intervals")
+
+
+def _take_turns(task: Task, searches: list[tuple[InputSearch | NeuronSearch, float]]) -> bool:
+    """Give each search its seconds, and twice as many the next time, until one comes to an end."""
+    while True:
+        for search, seconds in searches:
+            task.deadline.check()
+            if (proven := search.run(task.deadline.within(seconds))) is not None:
+                return proven
+        searches = [(search, 2 * seconds) for search, seconds in searches]

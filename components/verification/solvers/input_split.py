@@ -12,7 +12,6 @@ from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.activations import ROUNDING
 from proofmark.components.verification.solvers.attack import attack
 from proofmark.components.verification.solvers.circuit import CompiledSplitter
-from proofmark.components.verification.solvers.reduction import reduced
 from proofmark.components.verification.task import Task, is_proof
 
 _ENTRIES = 2**21
@@ -20,28 +19,45 @@ _FIRST_TURN = 0.03
 """Seconds of splitting before the first attack."""
 
 
-def split_inputs(task: Task, deadline: Deadline | None = None) -> bool:
-    """Split and attack in turns of growing length, until the task's deadline or an earlier one."""
-    deadline = deadline or task.deadline
-    if task.network.convolutional or len(task.region.free) < task.network.inputs // 2:
-        bounds = zonotope_bounds(task.network, task.region, deadline.share(0.5))
-        if task.refute(bounds.lower[-1], "zonotope"):
-            return True
-        task = reduced(task, bounds)
+class InputSearch:
+    """Splits and attacks in turns of growing length."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._turn = task, 0
+        self._splitter: CompiledSplitter | BatchSplitter | None = None
+
+    def run(self, deadline: Deadline) -> bool | None:
+        """Whether the task is proven, or None if the search can be run on."""
+        if self._splitter is None:
+            if self._simplify():
+                return True
+            self._splitter = (
+                CompiledSplitter(self._task) if _compiles(self._task) else BatchSplitter(self._task)
+            )
+        try:
+            while not self._splitter.advance(deadline.within(_FIRST_TURN * 3**self._turn)):
+                if deadline.passed:
+                    return None
+                attack(self._task, effort=self._turn)
+                self._turn += 1
+        finally:
+            self._task.note(f"input_split bounded {self._splitter.boxes} boxes")
+        return self._splitter.exhaustive
+
+    def _simplify(self) -> bool:
+        task = self._task
+        if task.network.convolutional or len(task.region.free) < task.network.inputs // 2:
+            bounds = zonotope_bounds(task.network, task.region, task.deadline.share(0.5))
+            if task.refute(bounds.lower[-1], "zonotope"):
+                return True
+            self._task = task.reduced(bounds)[0]
+        return False
+
+
+def _compiles(task: Task) -> bool:
     network = task.network
     fits = not network.convolutional and network.inputs * sum(layer.size for layer in network.layers) < 2**24
-    compiled = fits and network.piecewise_linear and task.region.ball is None
-    splitter = CompiledSplitter(task) if compiled else BatchSplitter(task)
-    turn = 0
-    try:
-        while not splitter.advance(deadline.within(_FIRST_TURN * 4**turn)):
-            if deadline.passed:
-                return False
-            attack(task, effort=min(turn, 6))
-            turn += 1
-    finally:
-        task.note(f"input_split bounded {splitter.boxes} boxes")
-    return splitter.exhaustive
+    return fits and network.piecewise_linear and task.region.ball is None
 
 
 class BatchSplitter:

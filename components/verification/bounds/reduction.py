@@ -1,4 +1,4 @@
-"""The smaller network that is equal to a task's on its region.
+"""The smaller network that is equal to a given one on a region.
 
 A ReLU that never changes sign there is linear, and is folded away together with every fixed input.
 What remains is a few matrices between the inputs that vary and the neurons that bend.
@@ -6,21 +6,20 @@ What remains is a few matrices between the inputs that vary and the neurons that
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from proofmark.components.verification.bounds.coefficients import Rows, SparseRows, densely, through
+from proofmark.components.verification.bounds.coefficients import Rows, SparseRows, densely, pass_back
 from proofmark.components.verification.bounds.crown import in_patches, picking
 from proofmark.components.verification.bounds.intervals import Bounds
 from proofmark.components.verification.bounds.region import Region, dot
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.network import Layer, Network
 from proofmark.components.verification.graph.operators import Dense, Operator, Sparse
-from proofmark.components.verification.task import Task
 
 MOST_WEIGHTS = 2**25
 """A reduction with more weights than this is given up, and the network is used as it is."""
@@ -31,28 +30,27 @@ class _TooLarge(Exception):
     pass
 
 
-def reduced(task: Task, bounds: Bounds) -> Task:
-    return reduce_task(task, bounds)[0]
+class Reduced(NamedTuple):
+    network: Network
+    region: Region
+    bounds: Bounds
+    inputs: Tensor
+    """Which of the original inputs remain."""
 
 
-def reduce_task(task: Task, bounds: Bounds) -> tuple[Task, Bounds]:
-    """The same task on the reduced network, with its bounds."""
-    free = task.region.free if len(task.region.free) else task.region.free.new_zeros(1)
-    rows = task.cases.any(0)
+def reduce_network(
+    network: Network, region: Region, bounds: Bounds, outputs: Tensor, deadline: Deadline
+) -> Reduced | None:
+    """The network of the marked outputs. None if it would be too large."""
+    free = region.free if len(region.free) else region.free.new_zeros(1)
     try:
-        network, bounds = Reduction(task.network, task.region, bounds, free, task.deadline).run(rows)
+        smaller, narrowed = _Reduction(network, region, bounds, free, deadline).run(outputs)
     except _TooLarge:
-        return task, bounds
-
-    def confirm(points: Tensor) -> object:
-        whole = task.region.centre.repeat(len(points), 1)
-        return task.confirm(whole.index_copy(1, free, points.double()))
-
-    region = task.region.changed(lambda tensor: tensor[:, free])
-    return replace(task, network=network, region=region, cases=task.cases[:, rows], confirm=confirm), bounds
+        return None
+    return Reduced(smaller, region.changed(lambda tensor: tensor[:, free]), narrowed, free)
 
 
-class Reduction:
+class _Reduction:
     def __init__(
         self, network: Network, region: Region, bounds: Bounds, free: Tensor, deadline: Deadline
     ) -> None:
@@ -128,8 +126,7 @@ class Reduction:
             bias = bias + dot(a, layer.bias if index else self._fixed)
             error = error + dot(a.abs(), self._bounds.slack[index])
             for source, operator in layer.terms:
-                part = through(a, operator)
-                pending[source] = pending[source] + part if source in pending else part
+                pass_back(pending, source, a, operator)
         return blocks, bias, error
 
     def _columns(self, a: Rows, index: Tensor) -> Rows:

@@ -1,0 +1,206 @@
+"""Branch and bound over neurons (Bunel 2020), with each split enforced by a β multiplier."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from proofmark.components.verification.bounds.ascent import Branches, Dual, Tuned
+from proofmark.components.verification.bounds.branching import halves, splittable
+from proofmark.components.verification.bounds.crown import crown_bounds
+from proofmark.components.verification.bounds.tightening import tighten
+from proofmark.components.verification.deadline import Deadline
+from proofmark.components.verification.solvers.attack import attack
+from proofmark.components.verification.solvers.programs import Program
+from proofmark.components.verification.task import Task, is_proof
+
+
+class Root:
+    """The unsplit task, on ever tighter bounds and an ever smaller network."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.bounds = crown_bounds(task.network, task.region, task.deadline.share(0.7))
+        task.refute(self.bounds.lower[-1], "crown")
+        self.open: list[Tuned] = []
+
+    @property
+    def gap(self) -> float:
+        return -sum(float(tuned.estimate.sum()) for tuned in self.open)
+
+    def reduce(self) -> None:
+        self.task, self.bounds = self.task.reduced(self.bounds)
+
+    def tighten(self, splits: int) -> float:
+        """Gives the share of the neurons that no longer bend."""
+        network, bounds = self.task.network, self.bounds
+        tighten(network, self.task.region, bounds, splits, self.task.deadline.share(0.7))
+        left = sum(
+            int(kind.bends(bounds.lower[at], bounds.upper[at]).sum())
+            for at, kind in network.activations.items()
+        )
+        self.task.note(f"inner bounds with {splits} splits each leave {left} neurons that bend")
+        return 1 - left / max(network.neurons, 1)
+
+    def dual(self) -> Dual:
+        return Dual(self.task.network, self.task.region, self.bounds, self.task.network.last)
+
+    def tune(self, steps: int) -> bool:
+        """Close the cases that α-CROWN refutes. Gives whether that was all."""
+        task, dual, self.open, still = self.task, self.dual(), [], []
+        for cases in task.cases.split(dual.batch):
+            task.deadline.check()
+            tuned = dual.tune(
+                dual.roots(cases / cases.sum(1, keepdim=True), cases), steps, 0.5, task.deadline
+            )
+            still.append(~is_proof(dual.confirm(tuned.branches)))
+            if still[-1].any():
+                self.open.append(tuned.only(still[-1]))
+                task.offer(dual.minimisers(self.open[-1].branches))
+        before, task.cases = len(task.cases), task.cases[torch.cat(still)]
+        task.note(
+            f"alpha_crown closed {before - len(task.cases)} of {before} cases; the rest lack {self.gap:.3g}"
+        )
+        return task.proven
+
+
+def prove_unsplit(task: Task) -> bool:
+    """α-CROWN: first for the margins alone, then for the inner neurons too."""
+    root = Root(task)
+    if root.task.proven:
+        return True
+    root.reduce()
+    if root.tune(20):
+        return True
+    root.tighten(0)
+    return root.tune(100)
+
+
+class NeuronSearch:
+    """Takes turns between splitting for the margins, attacking, and tightening the inner bounds."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._work = task, self._turns()
+
+    def run(self, deadline: Deadline) -> bool | None:
+        """Whether the task is proven, or None if the search can be run on."""
+        self._deadline = deadline
+        return next(self._work)
+
+    def _turns(self) -> Iterator[bool | None]:
+        began, root = perf_counter(), Root(self._task)
+        if root.task.proven:
+            yield True
+        attack(root.task, effort=1)
+        root.reduce()
+        if root.tune(20):
+            yield True
+        splitter, seconds = NeuronSplitter(root), (perf_counter() - began) / 2
+        for level in count():
+            turn = Deadline.after(seconds)
+            while not (finished := splitter.advance(self._deadline.within(turn.left))) and not turn.passed:
+                yield None
+            root.task.note(
+                f"beta_crown has bounded {splitter.branches} branches, and {splitter.waiting} wait"
+            )
+            if finished:
+                yield splitter.exhaustive
+            root.task.deadline.check()
+            if level:
+                attack(root.task, effort=level + 1)
+            began, before = perf_counter(), root.gap
+            if shrunk := root.tighten(3 * 4**level // 4) > 0.1:
+                root.reduce()
+            if root.tune(40):
+                yield True
+            gain = 1 - root.gap / before if before > 0 else 0.0
+            if shrunk or level == 0 or gain > 0.5:
+                splitter = NeuronSplitter(root)
+            else:
+                splitter.narrow()
+            # The less that tightening gains, the longer the splitting goes on before the next try.
+            seconds = (perf_counter() - began + 0.01) * (6 if gain < 0.3 else 2 if gain < 0.6 else 0.5)
+
+
+class NeuronSplitter:
+    """Depth first and in batches, so that memory is bounded by the depth."""
+
+    def __init__(self, root: Root) -> None:
+        self.task, self.branches = root.task, 0
+        self.exhaustive = True
+        """False once a branch could be neither proven nor falsified."""
+        self._dual, self._waiting = root.dual(), [tuned.branches for tuned in root.open]
+
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._waiting))
+
+    def advance(self, deadline: Deadline) -> bool:
+        """Work until the deadline. Gives whether no branch is left."""
+        while self._waiting and not deadline.passed:
+            rows = self._take()
+            # A branch starts from its parent's parameters, so a few steps do; a deep one has more to balance.
+            tuned = self._open_after(rows, 3 + rows.beta.shape[1] // 6, 0.4)
+            if len(tuned.branches):
+                self._split(tuned.only(tuned.estimate.argsort(descending=True)))
+        return not self._waiting
+
+    def narrow(self) -> None:
+        """Take over the root's tighter bounds, and drop the branches that they leave empty."""
+        lower, upper = self._dual.ends()
+        parts = [
+            replace(rows, lower=rows.lower.fmax(lower), upper=rows.upper.fmin(upper))
+            for rows in self._waiting
+        ]
+        self._waiting = [kept for rows in parts if len(kept := rows[~(rows.lower > rows.upper).any(1)])]
+
+    def _take(self) -> Branches:
+        parts, room = [], self._dual.batch
+        while self._waiting and room > 0:
+            rows = self._waiting.pop()
+            if len(rows) > room:
+                self._waiting.append(rows[:-room])
+            parts.append(rows[-room:])
+            room -= len(parts[-1])
+        self.branches += self._dual.batch - room
+        return Branches.joined(parts)
+
+    def _open_after(self, rows: Branches, steps: int, rate: float) -> Tuned:
+        tuned = self._dual.tune(rows, steps, rate, self.task.deadline)
+        hopeful = (tuned.estimate > 0).nonzero()[:, 0]
+        still = torch.ones_like(tuned.estimate, dtype=torch.bool)
+        if len(hopeful):
+            still[hopeful] = ~is_proof(self._dual.confirm(tuned.branches[hopeful]))
+        return tuned.only(still)
+
+    def _split(self, tuned: Tuned) -> None:
+        self.task.offer(self._dual.minimisers(tuned.branches[-8:]))
+        divisible = splittable(self._dual, tuned.branches).any(1)
+        if not divisible.all():
+            self._settle(tuned.branches[~divisible])
+            tuned = tuned.only(divisible)
+        if len(tuned.branches):
+            self._waiting.append(halves(self._dual, tuned, trials=4))
+
+    def _settle(self, leaves: Branches) -> None:
+        """With every ReLU split, a branch is a linear program."""
+        if (
+            self.task.region.ball is not None
+            or not self.task.network.piecewise_linear
+            or self.task.network.convolutional
+        ):
+            self.exhaustive &= len(self._open_after(leaves, 200, 0.3).branches) == 0
+            return
+        for members, lower, upper in zip(leaves.members, leaves.lower, leaves.upper, strict=True):
+            self._program.fix(np.sign(((lower >= 0).int() - (upper <= 0).int()).numpy(force=True)))
+            self.exhaustive &= self._program.refutes(self.task, members)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._dual.network, self._dual.bounds)

@@ -1,0 +1,50 @@
+"""Exact star-set enumeration (Tran 2019, Bak 2020).
+
+A star is the set of inputs on which the first ReLUs have given phases, with its affine image. It is held as
+those phases in one linear program. The later ReLUs stay relaxed there, which makes it a relaxed star too.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from proofmark.components.verification.deadline import Deadline
+from proofmark.components.verification.solvers.programs import Program
+from proofmark.components.verification.solvers.relu_split import Root
+from proofmark.components.verification.task import Task
+
+
+def exact_stars(program: Program, deadline: Deadline, harmless: Callable[[], bool]) -> Iterator[np.ndarray]:
+    """Set the program to each exact star in turn, except those within a relaxed star that is harmless."""
+    waiting = [(np.zeros(len(program.relus), np.int8), 0)]
+    while waiting:
+        phases, start = waiting.pop()
+        program.fix(phases)
+        if harmless():
+            continue
+        for at in range(start, len(phases)):
+            signs = [
+                sign for sign in (1, -1) if not program.least(program.relus[at], -sign, deadline).bound >= 0
+            ]
+            if len(signs) == 2:
+                waiting += [(np.where(np.arange(len(phases)) == at, sign, phases), at + 1) for sign in signs]
+                break
+            phases[at] = signs[0] if signs else -1
+            program.fix(phases)
+        else:
+            yield phases
+
+
+def prove_by_stars(task: Task) -> bool:
+    root = Root(task)
+    if task.proven:
+        return True
+    root.reduce()
+    program, proven = Program(root.task.network, root.bounds), True
+    for members in root.task.cases:
+        harmless = partial(program.refutes, root.task, members)
+        for _ in exact_stars(program, task.deadline, harmless):
+            proven &= bool(harmless())
+    task.note(f"star enumerated the phases of {len(program.relus)} ReLUs")
+    return proven
