@@ -99,7 +99,7 @@ class Conversion:
         if self.source.signature.whole_numbers:
             raise Unsupported(f"The model takes whole numbers, so it gives only scores. {SCORES_ONLY}")
         proto = self.source.onnx(self.adapter(self._probes).contiguous().numpy())
-        needed = onnx_edits.ending_at(proto, proto.graph.output[0].name)
+        needed = onnx_edits.without_scalers(onnx_edits.ending_at(proto, proto.graph.output[0].name))
         if classic := sorted({node.op_type for node in needed.graph.node if node.domain == "ai.onnx.ml"}):
             raise Unsupported(f"The model uses {listed(classic)}, so it gives only scores. {SCORES_ONLY}")
         return needed

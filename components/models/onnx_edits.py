@@ -106,6 +106,19 @@ def any_batch(proto: ModelProto, baked: int) -> ModelProto:
     return proto
 
 
+def without_scalers(proto: ModelProto) -> ModelProto:
+    """The graph with scikit-learn's Scaler spelt in standard operators."""
+    proto = deepcopy(proto)
+    for index, node in reversed(list(enumerate(proto.graph.node))):
+        if node.op_type == "Scaler":
+            values = {each.name: np.array(each.floats, np.float32) for each in node.attribute}
+            steps: list[Step] = [("Sub", values["offset"], {}), ("Mul", values["scale"], {})]
+            shift, scale = _chain(proto, steps, node.input[0], node.output[0], f"proofmark_scaler_{index}")
+            node.CopyFrom(scale)
+            proto.graph.node.insert(index, shift)
+    return proto
+
+
 def simplified(proto: ModelProto) -> ModelProto:
     with TemporaryDirectory() as folder:
         start_session(proto, simplified=Path(folder, "model.onnx"))

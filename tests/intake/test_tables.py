@@ -6,7 +6,20 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from intake.kit import CURVE, UNIT, check, curve, load, samples, save_onnx, threshold, warned
+from intake.kit import (
+    CURVE,
+    UNIT,
+    attack,
+    check,
+    curve,
+    load,
+    prove,
+    samples,
+    save_onnx,
+    survivors,
+    threshold,
+    warned,
+)
 from openpyxl import Workbook
 from torch import nn
 
@@ -188,6 +201,23 @@ def test_a_scikit_learn_pipeline_gets_its_columns_by_name_and_its_text_as_it_kno
     assert subject.data.classes == ("poor", "rich") and not findings.warnings
     with pytest.raises(Unsupported, match="only scores"):
         subject.model.module()
+
+
+@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_scikit_learn_network_can_be_attacked_and_verified(tmp_path, classes):
+    from skl2onnx import to_onnx
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    y = np.arange(6) % classes
+    x = 10 * y[:, None].astype(np.float32)
+    network = MLPClassifier((4,), learning_rate_init=0.1, max_iter=60, random_state=0)
+    onnx.save(to_onnx(make_pipeline(StandardScaler(), network).fit(x, y + 1), x[:1]), tmp_path / "m.onnx")
+    subject, _ = check(tmp_path / "m.onnx", (x, y + 1))
+    assert survivors(prove(subject, [0.5, 30])) == [6, 0]
+    assert survivors(attack(subject, [30]))[0] < 6
 
 
 def test_rows_without_a_header_as_series(table):
