@@ -12,7 +12,7 @@ MAX_EXAMPLES = 1000
 
 @dataclass
 class Condition:
-    kind: Literal["clean", "attack", "perturbation", "certificate"]
+    kind: Literal["clean", "attack", "perturbation", "certificate", "study"]
     method: str
     norm: str | None = None
     level: float | None = None

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
+from proofmark.components.constraints import Constraints
 from proofmark.components.errors import Unsupported
+from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.registry import Method
+from proofmark.components.studies.study import Study
 
 if TYPE_CHECKING:
     from proofmark.components.subject import Subject
@@ -25,8 +28,8 @@ class Choice(BaseModel):
 class Selector:
     """Converts the model only when a method needs it, and at most once."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, subject: Subject, constraints: Constraints | None = None) -> None:
+        self._subject, self._constraints = subject, constraints or Constraints()
         self._obstacle = cache(self._access_obstacle)
 
     def consider(self, method: type[Method] | Method) -> Choice:
@@ -36,7 +39,7 @@ class Selector:
         elif problem not in needs.problems:
             obstacle = f"It is for {' and '.join(needs.problems)}, and this is {problem}."
         else:
-            obstacle = self._obstacle(needs.access)
+            obstacle = self._obstacle(needs.access) or self._data_obstacle(method)
         name = method.method if isinstance(method, Method) else method.model_fields["method"].default
         reason = obstacle or f"It needs the model's {needs.access}."
         return Choice(family=method.family, method=name, usable=not obstacle, reason=reason)
@@ -49,6 +52,24 @@ class Selector:
         others = [name for name, other in method.registered().items() if self.consider(other).usable]
         instead = f"Use instead: {', '.join(others)}." if others else "'proofmark check' lists what can run."
         return f"The {method.family} '{method.method}' cannot run. {choice.reason} {instead}"
+
+    def _data_obstacle(self, method: type[Method] | Method) -> str:
+        from proofmark.components.perturbations.disturbance import obstacle_to
+        from proofmark.components.perturbations.scene import Scene
+
+        chosen, data = method if isinstance(method, Method) else method.model_construct(), self._subject.data
+        if isinstance(chosen, Perturbation):
+            return (
+                obstacle_to(
+                    chosen,
+                    Scene(data, self._constraints),
+                    getattr(self._subject.model, "normalisation", None),
+                )
+                or ""
+            )
+        if isinstance(chosen, Study) and chosen.needs_labels and data.labels == "predicted":
+            return "It needs labels, and the data has none."
+        return ""
 
     def _access_obstacle(self, access: str) -> str:
         attempts: dict[str, Callable[[], object]] = {

@@ -1,24 +1,31 @@
 """The spec: everything that a run is asked to do."""
 
+from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
-from proofmark.components.assessment.metrics import metrics_of
-from proofmark.components.assessment.requirements import Requirement
+from proofmark.components.assessment.metric import Metric
+from proofmark.components.assessment.metrics import BROUGHT_BY_ATTACKS, GAP, metrics_of
+from proofmark.components.assessment.requirements import EVERY_PERTURBATION, Requirement
+from proofmark.components.assessment.subgroups import classes_of, groups_of
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.constraints import Constraints
 from proofmark.components.data.settings import DataSettings
-from proofmark.components.errors import InputError
+from proofmark.components.errors import InputError, suggest
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation
-from proofmark.components.registry import by_name
+from proofmark.components.registry import Method, by_name
 from proofmark.components.settings import AnyCase, Level, ProblemKind, Settings, format_level
+from proofmark.components.studies.study import Study
 from proofmark.components.training.trainer import Trainer
 from proofmark.components.verification.questions import Certificate, Property
+from proofmark.conf.plugins import with_plugins
 
 if TYPE_CHECKING:
+    from proofmark.components.data.dataset import Dataset
     from proofmark.components.subject import Subject
 
 
@@ -29,6 +36,8 @@ class Planned(NamedTuple):
     method: str
     norm: str | None = None
     level: float | None = None
+    any_level: bool = False
+    """Its levels are known only once the data is."""
 
     def __str__(self) -> str:
         return " ".join(
@@ -45,25 +54,59 @@ class Spec(Settings):
     """Inferred when omitted."""
     tolerance: Level | None = None
     """For regression: the largest error that counts as correct."""
+    plugins: tuple[str, ...] = ()
+    """`.py` files or modules that define your own methods. They need --trust-code."""
     model: ModelSettings = ModelSettings()
     data: DataSettings = DataSettings()
     constraints: Constraints = Constraints()
     attacks: tuple[Annotated[Attack, by_name(Attack, default="strong")], ...] | None = None
     perturbations: tuple[Annotated[Perturbation, by_name(Perturbation)], ...] | None = None
+    metrics: tuple[Annotated[Metric, by_name(Metric)], ...] = ()
+    """What is measured under every condition. The problem's own metrics unless given."""
+    studies: tuple[Annotated[Study, by_name(Study)], ...] = ()
     certificates: tuple[Certificate, ...] = ()
     properties: tuple[Property, ...] = ()
     train: Annotated[Trainer, by_name(Trainer)] | None = None
     requirements: tuple[Requirement, ...] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _load_plugins(cls, content: Any, info: ValidationInfo) -> Any:
+        return with_plugins(content, info) if isinstance(content, dict) else content
+
     @model_validator(mode="after")
-    def _check_requirements(self) -> Self:
+    def _check_whole(self) -> Self:
+        if fault := next(self._faults(), None):
+            raise ValueError(fault)
+        return self
+
+    def _faults(self) -> Iterator[str]:
+        planned = list(self._planned())
+        taken = {
+            "clean",
+            "worst",
+            "studies",
+            EVERY_PERTURBATION,
+            *(one.method.lower() for one in self.all_attacks),
+        }
+        named = Counter(
+            (one.method.lower(), one.level) for one in planned if one.kind in ("perturbation", "study")
+        )
+        for (name, _), count in named.items():
+            if count > 1 or name in taken:
+                yield f"two kinds of result would be called '{name}'. Tell them apart with `name`"
+        for name, count in Counter(metric.method for metric in self.metrics).items():
+            if count > 1 or name in BROUGHT_BY_ATTACKS:
+                yield f"the metric '{name}' is listed twice, or comes with an attack. Remove it from metrics"
+        for study in self.studies:
+            if study.reads_sweeps and not (
+                study.own_perturbations or any(map(_disturbs, self.perturbations or ()))
+            ):
+                yield f"the study '{study.label}' is about perturbations, and the spec lists none"
         for requirement in self.requirements:
             if not self.kinds_judged_by(requirement):
-                known = "; ".join(dict.fromkeys(map(str, self._planned())))
-                raise ValueError(
-                    f"the requirement '{requirement.describe()}' matches nothing. The spec measures: {known}"
-                )
-        return self
+                known = "; ".join(dict.fromkeys(map(str, planned)))
+                yield f"the requirement '{requirement.describe()}' matches nothing. The spec measures: {known}"
 
     @property
     def all_attacks(self) -> tuple[Attack, ...]:
@@ -78,9 +121,28 @@ class Spec(Settings):
         return (*self.all_attacks, *(self.perturbations or ()))
 
     @property
+    def study_methods(self) -> tuple[Method, ...]:
+        """The studies, and the perturbations that they run."""
+        return tuple(each for study in self.studies for each in (study, *study.own_perturbations))
+
+    @property
+    def code(self) -> list[str]:
+        """The files and modules that it runs."""
+        functions = (reference for study in self.studies for reference in study.functions if reference)
+        return list(
+            dict.fromkeys([*self.plugins, *(reference.rpartition(":")[0] for reference in functions)])
+        )
+
+    @property
+    def only_amplifies(self) -> bool:
+        """Whether it asks only for a perturbed corpus, which needs no model."""
+        asks = self.model.path or self.attacks or self.requirements or self.metrics
+        return not asks and {study.method for study in self.studies} == {"amplification"}
+
+    @property
     def needs_suite(self) -> bool:
         """Whether `evaluate` must choose the methods. An empty list asks for none."""
-        return self.attacks is None and self.perturbations is None and not self.all_attacks
+        return self.attacks is None and self.perturbations is None and not (self.all_attacks or self.studies)
 
     def require_work_for(self, flow: str) -> None:
         if flow == "verify" and not (self.certificates or self.properties):
@@ -91,12 +153,19 @@ class Spec(Settings):
     def require_fit(self, subject: "Subject") -> None:
         """Refuse what can only be seen to be wrong once the model and the data are known."""
         self.constraints.domain(subject.data)
-        measured = metrics_of(subject.problem, self.all_attacks)
+        measured = metrics_of(subject.problem, self.all_attacks, self.metrics)
+        for metric in self.metrics:
+            if subject.problem.kind not in metric.needs.problems:
+                raise InputError(f"The metric '{metric.method}' is not for {subject.problem.kind}.")
+            if metric.method == "accuracy" and "accuracy" not in subject.problem.metrics:
+                raise InputError("For regression, the metric 'accuracy' needs the spec's tolerance.")
         for requirement in self.requirements:
-            if requirement.metric not in measured:
+            by_class = requirement.of_classes and not subject.problem.graded
+            of_study = any(_reports(one, requirement, measured) for one in self.studies)
+            if not (by_class or of_study or requirement.metric.removesuffix(GAP) in measured):
                 raise InputError(
                     f"The requirement '{requirement.describe()}' matches nothing. "
-                    f"The metrics are {', '.join(measured)}."
+                    f"The metrics are {', '.join(measured)}. List others under `metrics`."
                 )
         for target in {attack.target for attack in self.all_attacks if attack.target is not None}:
             classes = (
@@ -107,20 +176,79 @@ class Spec(Settings):
                     f"An attack's target is class {target}, but the model has {classes} classes."
                 )
 
+    def require_groups(self, data: "Dataset") -> None:
+        """Refuse a requirement on a subgroup or class that the data does not have."""
+        for requirement in self.requirements:
+            if not (requirement.by or requirement.group) or "study" in self.kinds_judged_by(requirement):
+                continue
+            groups = list((classes_of if requirement.of_classes else groups_of)(data))
+            if not any(requirement.is_about(one.by, one.values) for one in groups):
+                alike = [" × ".join(one.values) for one in groups if requirement.divides_by(one.by)]
+                cure = "`by` takes columns of data.groups, or `class` for the metric recall."
+                hint = suggest(" × ".join(requirement.group), alike) if alike else cure
+                raise InputError(f"The requirement '{requirement.describe()}' matches nothing. {hint}")
+
+    def fitted(self, subject: "Subject") -> Self:
+        """With the presets that suit this data as each perturbation's levels."""
+        from proofmark.components.perturbations.scene import Scene
+        from proofmark.components.perturbations.sweep import bind
+
+        if not self.perturbations:
+            return self
+        scene = Scene(subject.data, self.constraints)
+        spelt_out = tuple(bind(one, subject, self.seed, scene).perturbation for one in self.perturbations)
+        spec = self.model_copy(update={"perturbations": spelt_out})
+        if fault := next(spec._faults(), None):
+            raise InputError(f"With the presets for this data, {fault}.")
+        return spec
+
+    def recording(self, subject: "Subject") -> "Subject":
+        """The subject, whose per-sample table keeps every class's score if a metric or study reads them."""
+        from proofmark.components.problems.classification import Classification
+
+        wanted = any(one.needs_scores for one in self.metrics) or any(
+            one.needs_scores for one in self.studies
+        )
+        if wanted and isinstance(subject.problem, Classification):
+            return replace(subject, problem=replace(subject.problem, keeps_scores=True))
+        return subject
+
     def kinds_judged_by(self, requirement: Requirement) -> set[str]:
         """The kinds of measurement that a requirement bounds."""
-        return {one.kind for one in self._planned() if requirement.covers(one.method, one.norm, one.level)}
+        if any(_reports(study, requirement, tuple(Metric.registered())) for study in self.studies):
+            return {"study"}
+        planned = () if requirement.of_study else (one for one in self._planned() if one.kind != "study")
+        return {
+            one.kind
+            for one in planned
+            if requirement.covers(
+                one.method, one.norm, requirement.level if one.any_level else one.level, one.kind
+            )
+        }
 
     def _planned(self) -> Iterator[Planned]:
         yield Planned("clean", "clean")
         for attack in self.all_attacks:
             yield from (Planned("attack", attack.method, attack.norm, eps) for eps in attack.eps or [None])
             yield from (Planned("attack", "worst", attack.norm, eps) for eps in attack.eps)
-        for perturbation in self.perturbations or ():
-            yield from (
-                Planned("perturbation", perturbation.method, None, level) for level in perturbation.levels
-            )
+        for one in self.perturbations or ():
+            yield from (Planned("perturbation", one.label, None, level) for level in one.levels)
+            if not one.levels:
+                yield Planned("perturbation", one.label, any_level=True)
+        yield from (Planned("study", study.label) for study in self.studies)
         for certificate in self.certificates:
             yield from (
                 Planned("certificate", certificate.method, certificate.norm, eps) for eps in certificate.eps
             )
+
+
+def _disturbs(perturbation: Perturbation) -> bool:
+    return perturbation.levels != (0,)
+
+
+def _reports(study: Study, requirement: Requirement, metrics: tuple[str, ...]) -> bool:
+    """Whether the requirement bounds a figure of this study, given the spec's `metrics`."""
+    reported = (*study.shares, *study.quantities, *(metrics if study.reports_metrics else ()))
+    return requirement.metric in reported and requirement.covers(
+        study.label, None, requirement.level, "study"
+    )

@@ -1,7 +1,6 @@
 """The suite that `evaluate` runs when a spec lists no attacks and no perturbations."""
 
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -22,16 +21,16 @@ def with_default_suite(spec: Spec, subject: Subject) -> Spec:
     probe = subject.data.batch(np.arange(0, len(subject.data), max(1, len(subject.data) // 200))).x.numpy()
     if subject.data.kind == "image":
         low, high = subject.data.input_range or (float(probe.min()), float(probe.max()))
-        unit, budgets = high - low, [steps / 255 * (high - low) for steps in (1, 2, 4, 8)]
+        budgets = [steps / 255 * (high - low) for steps in (1, 2, 4, 8)]
     else:
         # Columns and channels have their own units, so a budget is a share of each one's deviation.
         deviations = probe.std(axis=(0, *range(2, probe.ndim)))
-        unit, budgets = float(np.median(deviations)), [0.01, 0.03, 0.1, 0.3]
+        budgets = [0.01, 0.03, 0.1, 0.3]
         names = [feature.name for feature in subject.data.features] or map(str, range(len(deviations)))
         own_units = {name: float(f"{value:.3g}") for name, value in zip(names, deviations, strict=True)}
         content["constraints"]["budget"] = content["constraints"]["budget"] or own_units
     content["attacks"] = [{"method": "strong", "norm": "linf", "eps": budgets}]
-    content["perturbations"] = _perturbations(subject, unit)
+    content["perturbations"] = _perturbations(spec, subject)
     if (
         spec.data.limit is None
         and spec.data.sample is None
@@ -41,16 +40,13 @@ def with_default_suite(spec: Spec, subject: Subject) -> Spec:
     return Spec.model_validate(content)
 
 
-def _perturbations(subject: Subject, unit: float) -> list[dict[str, Any]]:
-    levels = {
-        "gaussian_noise": [unit * share for share in (0.02, 0.04, 0.08, 0.16)],
-        "gaussian_blur": [0.5, 1, 2],
-    }
-    selector = Selector(subject)
+def _perturbations(spec: Spec, subject: Subject) -> list[str]:
+    """Each takes its presets, which follow the image size, the input range and each column's deviation."""
+    selector = Selector(subject, spec.constraints)
     return [
-        {"method": name, "levels": values}
-        for name, values in levels.items()
-        if selector.consider(Perturbation.named(name)).usable
+        name
+        for name, method in Perturbation.registered().items()
+        if subject.data.kind in method.in_suite and selector.consider(method).usable
     ]
 
 

@@ -4,21 +4,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from proofmark.components.assessment.metric import Metric
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.intake.findings import Findings
 from proofmark.components.models.load import Source, open_model
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.registry import Method
 from proofmark.components.selection import Choice, Selector
+from proofmark.components.studies.study import Study
 from proofmark.components.training.trainer import Trainer
 from proofmark.components.verification.properties import preflight
 from proofmark.components.verification.verifier import Verifier
 from proofmark.components.verification.vnnlib import read_vnnlib
+from proofmark.conf.companions import no_model
 from proofmark.conf.intake import data_of, start_of, subject_of
 from proofmark.conf.spec import Spec
 from proofmark.tasks.model_registry import fetch_registered
 
-FAMILIES: tuple[type[Method], ...] = (Attack, Perturbation, Verifier, Trainer)
+FAMILIES: tuple[type[Method], ...] = (Attack, Perturbation, Metric, Study, Verifier, Trainer)
 
 
 @dataclass
@@ -30,6 +33,9 @@ class Check:
 
 
 def check(spec: Spec, trust_code: bool = False) -> Check:
+    if spec.only_amplifies:
+        data = data_of(spec, spec.data, no_model())
+        return Check(Findings(facts=data.facts, warnings=list(data.warnings)))
     with TemporaryDirectory() as scratch:
         # A spec that trains from scratch may name, as its model, the file that it has yet to make.
         untrained = spec.train is not None and spec.train.architecture is not None
@@ -63,14 +69,16 @@ def _check_with_data(spec: Spec, source: Source | None) -> Check:
     else:
         subject, findings = subject_of(spec, source, data)
     spec.require_fit(subject)
-    selector = Selector(subject)
+    spec.require_groups(subject.data)
+    selector = Selector(subject, spec.constraints)
     listed = [
         *spec.sweeps,
+        *spec.study_methods,
         *(question.verifier for question in spec.certificates),
         *([spec.train] if spec.train else []),
     ]
-    return Check(
-        findings,
-        [selector.consider(method) for family in FAMILIES for method in family.registered().values()],
-        [refusal for method in listed if (refusal := selector.refusal(method))],
-    )
+    refusals = [refusal for method in listed if (refusal := selector.refusal(method))]
+    if not refusals:
+        spec.fitted(subject)
+    choices = [selector.consider(method) for family in FAMILIES for method in family.registered().values()]
+    return Check(findings, choices, refusals)

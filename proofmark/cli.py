@@ -33,7 +33,9 @@ OptionalSpecFile = Annotated[
 Out = Annotated[
     Path | None, typer.Option(help="A new folder for the results. Default: under PROOFMARK_HOME.")
 ]
-TrustCode = Annotated[bool, typer.Option("--trust-code", help="Allow model formats that can run code.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Allow plugins, and model formats that can run code.")
+]
 Model = Annotated[str | None, typer.Option(help="Without a spec: the model's file or name.")]
 Data = Annotated[Path | None, typer.Option(help="Without a spec: the data's file or folder.")]
 Target = Annotated[str | None, typer.Option(help="Without a spec: a table's label column.")]
@@ -48,7 +50,7 @@ def evaluate(
     data: Data = None,
     target: Target = None,
 ) -> None:
-    """Find what breaks a model: attacks and perturbations."""
+    """Find what breaks a model: attacks, perturbations and studies."""
     _run("evaluate", _spec_source(spec, model, data, target), out, trust_code)
 
 
@@ -73,9 +75,11 @@ def check(
     target: Target = None,
 ) -> None:
     """Show what the model and the data are, and which methods can run on them."""
+    from proofmark.components.plugins import trusting
     from proofmark.conf.spec_file import load_spec
 
-    loaded = load_spec(_spec_source(spec, model, data, target))
+    with trusting(trust_code):
+        loaded = load_spec(_spec_source(spec, model, data, target))
 
     from proofmark.flows.check import check as check_spec
     from proofmark.terminal import show_check
@@ -130,16 +134,19 @@ def _spec_source(spec: Path | None, model: str | None, data: Path | None, target
 
 
 def _run(flow: str, spec: SpecSource, out: Path | None, trust_code: bool) -> None:
+    from proofmark.components.plugins import trusting
     from proofmark.components.reporting.folder import refuse_occupied
     from proofmark.conf.spec_file import load_spec
 
-    load_spec(spec).require_work_for(flow)
+    with trusting(trust_code):
+        load_spec(spec).require_work_for(flow)
     if out is not None:
         refuse_occupied(out)
 
     from proofmark.terminal import show_result
 
-    result = getattr(proofmark, flow)(spec, out, trust_code)
+    with trusting(trust_code):
+        result = getattr(proofmark, flow)(spec, out, trust_code)
     show_result(result)
     raise typer.Exit(0 if result.passed else UNMET)
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from proofmark.components.reporting.wording import figure, row
+from proofmark.components.reporting.wording import detailed_rows, figure, row
 from proofmark.components.settings import format_level
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from proofmark.flows.check import Check
 
 MOST_ROWS = 20
+MOST_STUDY_ROWS = 6
 _COLOURS = {"meets": "green", "does not meet": "red", "undetermined": "yellow"}
 
 # No markup: names from users' files stay text.
@@ -34,6 +35,16 @@ def show_result(result: Result) -> None:
         shown = [one for one in shown if one.kind != "attack" or one.method == "worst" or one.level is None]
     if shown:
         _table(list(row(shown[0])), [list(row(one).values()) for one in shown], MOST_ROWS)
+    for figures in (
+        [one for one in result.worst_groups if one.kind == "clean"],
+        *(s.figures for s in result.studies),
+    ):
+        if detailed := detailed_rows(
+            [one.model_copy(update={"drop": None, "repeats": None}) for one in figures]
+        ):
+            _table(list(detailed[0]), [list(cells.values()) for cells in detailed], MOST_STUDY_ROWS)
+    for file in (file for study in result.studies for file in study.files):
+        say(f"Written: {result.folder / file}")
     judged = sorted(result.requirements, key=lambda one: one.verdict == "meets")
     if judged:
         rows: list[list[str | Text]] = [

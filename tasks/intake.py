@@ -6,6 +6,7 @@ from proofmark.components.data.dataset import Dataset
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.load import Source, open_model
+from proofmark.components.plugins import file_of
 from proofmark.components.registry import Method
 from proofmark.components.selection import Selector
 from proofmark.components.subject import Subject
@@ -43,7 +44,7 @@ def prepare_data(
 @step("format check")
 def check_format(run: Run, source: Source, data: Dataset) -> Subject:
     subject, run.result.findings = subject_of(run.spec, source, data)
-    return subject
+    return run.spec.recording(subject)
 
 
 @step("suite selection")
@@ -55,7 +56,8 @@ def choose_suite(run: Run, subject: Subject) -> None:
 def select_methods(run: Run, subject: Subject, methods: Sequence[Method]) -> None:
     """A method that the spec lists is never skipped: if it cannot run, the run stops."""
     run.spec.require_fit(subject)
-    selector = Selector(subject)
+    run.record_inputs("plugin", [file_of(place) for place in run.spec.code])
+    selector = Selector(subject, run.spec.constraints)
     for method in methods:
         if refusal := selector.refusal(method):
             raise Unsupported(refusal)

@@ -1,5 +1,7 @@
 """The steps that every flow ends with."""
 
+from proofmark.components.assessment.metrics import named
+from proofmark.components.assessment.subgroups import by_group, groups_of, recall_by_class, worst_groups
 from proofmark.components.condition import Condition
 from proofmark.components.reporting.evidence import save_evidence, write_samples
 from proofmark.components.reporting.report import write_report
@@ -7,20 +9,29 @@ from proofmark.components.subject import Subject
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
 
+MOST_CLASSES = 50
+"""With more, each class's recall is reported only if the spec asks for recall."""
+
 
 @step("metrics")
 def assess(run: Run, subject: Subject | None, conditions: list[Condition], kinds: tuple[str, ...]) -> None:
     """Save the evidence, and judge the requirements on these kinds of measurement."""
     result = run.result
     if subject is None:
-        write_samples([], {}, result.folder)
+        write_samples([], None, result.folder)
         return
-    measured = save_evidence(conditions, subject, result.folder)
+    data, metrics = subject.data, run.spec.metrics or tuple(map(named, subject.problem.metrics))
+    measured = save_evidence(conditions, subject, result.folder, metrics)
+    result.subgroups = by_group(conditions, data, metrics, groups_of(data))
+    result.worst_groups = worst_groups(result.subgroups)
+    asked = named("recall") in metrics or any(one.of_classes for one in run.spec.requirements)
+    if not subject.problem.graded and (asked or len(data.classes) <= MOST_CLASSES):
+        result.per_class = recall_by_class(conditions, data)
     result.baseline = [one for one in measured if one.kind == "clean"]
     result.measurements = [one for one in measured if one.kind != "clean"]
     result.warnings += dict.fromkeys(f"{one.method}: {note}" for one in conditions for note in one.notes)
     judged = [one for one in run.spec.requirements if run.spec.kinds_judged_by(one) & {"clean", *kinds}]
-    result.requirements = [one.judge(measured) for one in judged] + result.requirements
+    result.requirements = [one.judge(result.figures) for one in judged] + result.requirements
 
 
 @step("visualisation")

@@ -103,14 +103,23 @@ def _flatten(value: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
         yield prefix, str(value)
 
 
-def _metrics(result: Result) -> dict[str, float]:
-    def name(one: Measurement) -> str:
-        level = None if one.level is None else f"{one.level:.6g}"
-        return "/".join(filter(None, (one.method, one.norm, level, one.metric)))
+def _name(one: Measurement) -> str:
+    """Names from the user's spec and data must not read as a path that leaves the run."""
+    level = None if one.level is None else f"{one.level:.6g}"
+    parts = filter(None, (one.method, one.norm, level, one.metric, *one.by, *one.group))
+    return _key("/".join(re.sub(r"/|^\.", "_", part[:60]) for part in parts)[:200].rstrip("/"))
 
+
+def _metrics(result: Result) -> dict[str, float]:
+    """Subgroups and classes under each condition can run to thousands, so only result.json has them all."""
+    clean = [one for one in (*result.subgroups, *result.per_class) if one.kind == "clean"]
+    worst = [one.model_copy(update={"group": ("worst_group",)}) for one in result.worst_groups]
     values: dict[str, float] = {}
-    for one in (*result.baseline, *result.measurements):
-        values[f"{name(one)}.{one.condition}" if name(one) in values else name(one)] = one.value
+    for one in (*result.baseline, *result.measurements, *clean, *worst, *result.study_figures):
+        name = _name(one)
+        values[f"{name}.{len(values) if one.group else one.condition}" if name in values else name] = (
+            one.value
+        )
     for word in ("proven", "falsified", "undetermined") if result.properties else ():
         values[f"properties/{word}"] = sum(record.result == word for record in result.properties)
     return values | {"requirements/unmet": sum(one.verdict != "meets" for one in result.requirements)}

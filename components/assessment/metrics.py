@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 BROUGHT_BY_ATTACKS = ("target_rate", "median_distance")
 GAP = "_gap"
 """After a metric's name: the best subgroup's lead over the worst."""
-SHARES = ("accuracy", "target_rate")
 
 
 class Measurement(BaseModel):

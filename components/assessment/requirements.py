@@ -114,6 +114,8 @@ class Requirement(Settings):
             raise ValueError("a drop needs a method, such as `method: perturbations`, or a level")
         if self.metric.endswith(GAP) and (not self.by or self.group or self.bounds_drop):
             raise ValueError(f"{self.metric} takes `by` with at_least or at_most, and no group")
+        if self.bounds_drop and self.of_study:
+            raise ValueError(f"{self.metric} has no clean figure to drop from. Use at_least or at_most")
         if self.by and self.group and len(self.by) != len(self.group):
             raise ValueError("group needs one value for each column in `by`")
         return self
@@ -126,6 +128,10 @@ class Requirement(Settings):
     def of_study(self) -> bool:
         """Whether only studies report its metric."""
         return self.metric.removesuffix(GAP) not in Metric.registered()
+
+    @property
+    def of_classes(self) -> bool:
+        return self.metric == "recall" and self.divides_by(("class",))
 
     @property
     def subject(self) -> str:
@@ -179,12 +185,15 @@ class Requirement(Settings):
             "undetermined", f"{found}, which straddles the bound. {cure}.", check.value, needed
         )
 
+    def divides_by(self, by: tuple[str, ...]) -> bool:
+        return {*map(str.casefold, by)} == {*map(str.casefold, self.by)}
+
+    def is_about(self, by: tuple[str, ...], group: tuple[str, ...]) -> bool:
+        return self.divides_by(by) and (not self.group or _cell(self.by, self.group) == _cell(by, group))
+
     def _bounds(self, one: Measurement) -> bool:
-        if one.metric != self.metric or not self.covers(one.method, one.norm, one.level, one.kind):
-            return False
-        if {*map(str.casefold, one.by)} != {*map(str.casefold, self.by)}:
-            return False
-        return not self.group or _cell(self.by, self.group) == _cell(one.by, one.group)
+        same = one.metric == self.metric and self.covers(one.method, one.norm, one.level, one.kind)
+        return same and self.is_about(one.by, one.group)
 
     def _checks(self, one: Measurement) -> Iterator[_Check]:
         if self.at_least is not None or self.at_most is not None:

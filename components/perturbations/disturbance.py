@@ -22,7 +22,7 @@ class Disturbance:
         normalisation: Normalisation | None = None,
         device: str = "cpu",
     ) -> None:
-        if obstacle := perturbation.obstacle(scene) or _stage_obstacle(perturbation, scene, normalisation):
+        if obstacle := obstacle_to(perturbation, scene, normalisation):
             raise Unsupported(f"The perturbation '{perturbation.label}' cannot run. {obstacle}")
         self.data = scene.data
         self._normalisation = normalisation if perturbation.stage == "after" else None
@@ -87,11 +87,12 @@ class Disturbance:
         return made.clamp(*(torch.as_tensor(end).float() for end in (domain.lower, domain.upper)))
 
 
-def _stage_obstacle(perturbation: Perturbation, scene: Scene, normalisation: Normalisation | None) -> str:
+def obstacle_to(perturbation: Perturbation, scene: Scene, normalisation: Normalisation | None) -> str | None:
+    """Why a perturbation that suits this kind of data still cannot run."""
     if perturbation.stage == "source" and getattr(scene.data, "read_edited", None) is None:
-        return "stage: source is for images that Proofmark resizes, and these are not. Use stage: before."
-    if perturbation.stage != "after":
-        return ""
-    if perturbation.changes_categories:
+        return "stage: source is for image files, which Proofmark resizes. Use stage: before."
+    if perturbation.stage == "after" and perturbation.changes_categories:
         return "Categories exist only before normalisation. Use stage: before."
-    return "" if normalisation else "stage: after needs model.normalize, since it acts on normalised values."
+    if perturbation.stage == "after" and not normalisation:
+        return "stage: after needs model.normalize, since it acts on normalised values."
+    return perturbation.obstacle(scene)

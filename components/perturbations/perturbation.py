@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from proofmark.components.constraints import Column
 from proofmark.components.errors import InputError
 from proofmark.components.registry import Method, Needs
-from proofmark.components.settings import AnyCase, Level, OneOrMany
+from proofmark.components.settings import AnyCase, DataKind, Level, OneOrMany
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Ascending = AfterValidator(lambda values: tuple(sorted(set(values))))
 Presets = tuple[float, ...]
+Kinds = tuple[DataKind, ...]
 Label = Annotated[str, Field(min_length=1, max_length=100)]
 SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
 
@@ -35,8 +36,8 @@ class Perturbation(Method):
     strongest: ClassVar[float] = inf
     random: ClassVar[bool] = True
     """Whether it draws, so that repeats differ."""
-    in_suite: ClassVar[bool] = False
-    """Whether a spec that lists no methods runs it."""
+    in_suite: ClassVar[Kinds] = ()
+    """The kinds of data on which a spec that lists no methods runs it."""
     stays_valid: ClassVar[bool] = True
     """Whether results are brought back into the valid range."""
     within_range: ClassVar[bool] = False

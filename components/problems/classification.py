@@ -25,6 +25,8 @@ class Classification:
     kind: ClassVar[ProblemKind] = "classification"
     metrics: tuple[str, ...] = ("accuracy",)
     graded: ClassVar[bool] = False
+    keeps_scores: bool = False
+    """Whether the per-sample table gets a column for each class's logit."""
 
     def correct(self, outputs: Tensor, y: Tensor) -> Tensor:
         return (outputs.argmax(1) == y) & ~outputs.isnan().any(1)
@@ -40,9 +42,17 @@ class Classification:
         return without(outputs, y).logsumexp(1) - pick(outputs, y)
 
     def columns(self, outputs: Tensor, y: Tensor) -> dict[str, np.ndarray]:
-        return {
-            "label": y.numpy(),
-            "prediction": outputs.argmax(1).numpy(),
-            "confidence": outputs.softmax(1).amax(1).numpy(),
-            "correct": self.correct(outputs, y).numpy(),
+        """A NaN answer names no class, which is −1, and has the worst losses."""
+        logs, chosen = outputs.double().log_softmax(1), torch.nn.functional.one_hot(y, outputs.shape[1])
+        probabilities = logs.exp()
+        columns = {
+            "label": y,
+            "prediction": outputs.argmax(1).masked_fill(outputs.isnan().any(1), -1),
+            "confidence": probabilities.amax(1).float(),
+            "nll": pick(logs, y).neg().nan_to_num(torch.inf, torch.inf).float(),
+            "brier": (probabilities - chosen).square().sum(1).nan_to_num(2).float(),
+            "correct": self.correct(outputs, y),
         }
+        if self.keeps_scores:
+            columns |= {f"score_{index}": score for index, score in enumerate(outputs.T)}
+        return {name: values.numpy() for name, values in columns.items()}

@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from proofmark.components.assessment.metrics import SHARES, Measurement
+from proofmark.components.assessment.metrics import Measurement
 from proofmark.components.reporting.result import Result
 from proofmark.components.settings import format_level
+from proofmark.components.studies.study import Plot, is_share
 from proofmark.components.training.history import History
 
 _STYLE = {
@@ -47,7 +48,7 @@ def _curves(result: Result) -> Iterator[Chart]:
     for (axis, subject, metric), measurements in panels.items():
         axes = _axes(axis, metric)
         _draw(axes, measurements, [one for one in result.baseline if one.metric == metric])
-        if metric in SHARES:
+        if is_share(metric):
             axes.set_ylim(0, 1.03)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         yield Chart(
@@ -81,6 +82,18 @@ def _draw(axes: Axes, measurements: list[Measurement], clean: list[Measurement])
         ]
         axes.set_xticks(ticks, [format_level(tick) for tick in ticks])
     axes.legend()
+
+
+def study_chart(plot: Plot) -> Chart:
+    with rc_context(_STYLE):  # type: ignore[arg-type]
+        axes = _axes(plot.across, plot.up)
+        style, alpha = ("o-", 1.0) if plot.style == "lines" else (".", 0.6)
+        lines = [
+            axes.plot(*zip(*points, strict=True), style, alpha=alpha, markersize=4)[0]
+            for points in plot.series.values()
+        ]
+        axes.legend(lines, list(plot.series))
+        return Chart(plot.title, _svg(axes))
 
 
 def _training(history: History) -> Chart:

@@ -1,54 +1,86 @@
 """The per-sample table and the saved examples."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
+from pyarrow.parquet import ParquetWriter
 
-from proofmark.components.assessment.metrics import Measurement, measure
+from proofmark.components.assessment.intervals import units_of
+from proofmark.components.assessment.metric import Metric
+from proofmark.components.assessment.metrics import Measurement, measure, view_of
 from proofmark.components.condition import Condition
+from proofmark.components.data.dataset import Dataset
 from proofmark.components.subject import Subject
 
+_LEADING = pa.schema(
+    {
+        "index": pa.int64(),
+        "condition": pa.int64(),
+        "kind": pa.string(),
+        "method": pa.string(),
+        "norm": pa.string(),
+        "level": pa.float64(),
+    }
+)
 
-def save_evidence(conditions: list[Condition], subject: Subject, folder: Path) -> list[Measurement]:
-    """Write `samples.parquet` and the examples, and return the measurements that they support."""
-    measurements, stems = [], dict[str, int]()
+
+def save_evidence(
+    conditions: list[Condition], subject: Subject, folder: Path, metrics: Sequence[Metric] = ()
+) -> list[Measurement]:
+    """Write `samples.parquet` and the examples, and return the measurements that they support.
+
+    The clean condition comes first. Those of studies go into the table, but bring their own figures.
+    """
+    measurements, stems, units = [], Counter[str](), units_of(subject.data)
+    clean = view_of(conditions[0], units)
     for number, condition in enumerate(conditions):
+        if condition.kind == "study":
+            continue
         name = re.sub(r"\W", "_", condition.method)
-        stems[name] = stems.get(name, -1) + 1
         stem = f"{name}-{stems[name]}.npz"
+        stems[name] += 1
         files = {
             "examples": _save(folder, f"examples/{stem}", _examples(condition, subject)),
             "arrays": _save(folder, f"arrays/{stem}", condition.arrays),
         }
-        found = measure(condition, subject.problem.metrics)
+        found = measure(condition, metrics or subject.problem.metrics, view_of(condition, units), clean)
         measurements += [one.model_copy(update={"condition": number, **files}) for one in found]
-    write_samples(conditions, subject.data.groups, folder)
+    write_samples(conditions, subject.data, folder)
     return measurements
 
 
-def write_samples(conditions: list[Condition], groups: dict[str, np.ndarray], folder: Path) -> None:
-    subgroups = {f"group_{name}": values for name, values in groups.items()}
-    tables = [
-        one.rows.assign(
-            condition=number, kind=one.kind, method=one.method, norm=one.norm, level=one.level, **subgroups
-        )
-        for number, one in enumerate(conditions)
-    ]
-    leading = {
-        "condition": "int64",
-        "kind": "string",
-        "method": "string",
-        "norm": "string",
-        "level": "float64",
-    }
-    table = pd.concat(
-        [pd.DataFrame({"index": np.arange(0)}).assign(**dict.fromkeys(leading)).astype(leading)]
-        + [one.astype(leading) for one in tables]
-    )
-    table.to_parquet(folder / "samples.parquet", index=False)
+def write_samples(conditions: list[Condition], data: Dataset | None, folder: Path) -> None:
+    """One condition at a time, so that the whole table is never in memory twice."""
+    groups = {f"group_{name}": pa.array(values) for name, values in (data.groups if data else {}).items()}
+    own = [pa.Schema.from_pandas(one.rows, preserve_index=False).remove_metadata() for one in conditions]
+    schema = pa.unify_schemas([_LEADING, *own, pa.table(groups).schema], promote_options="permissive")
+    row_of = pd.Index(data.position if data else [])
+    with ParquetWriter(folder / "samples.parquet", schema) as writer:
+        for number, one in enumerate(conditions):
+            rows = one.rows
+            shared = {
+                "condition": number,
+                "kind": one.kind,
+                "method": one.method,
+                "norm": one.norm,
+                "level": one.level,
+            }
+            columns = {name: pa.array(rows[name]) for name in rows.columns}
+            columns |= {name: pa.repeat(value, len(rows)) for name, value in shared.items()}
+            if "other_data" not in rows:
+                columns |= {
+                    name: values.take(row_of.get_indexer(rows["index"])) for name, values in groups.items()
+                }
+            absent = pa.nulls(len(rows))
+            writer.write_table(
+                pa.table({name: columns.get(name, absent) for name in schema.names}).cast(schema)
+            )
 
 
 def _examples(condition: Condition, subject: Subject) -> dict[str, np.ndarray]:

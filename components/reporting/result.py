@@ -7,11 +7,12 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
-from proofmark.components.assessment.metrics import Measurement
+from proofmark.components.assessment.metrics import GAP, Measurement
 from proofmark.components.assessment.requirements import WORST_FIRST, Judgement, Verdict
 from proofmark.components.intake.findings import Findings
 from proofmark.components.reporting.hashes import InputHash
 from proofmark.components.selection import Choice
+from proofmark.components.studies.study import Outcome
 from proofmark.components.training.history import History
 from proofmark.components.verification.records import PropertyRecord
 
@@ -35,6 +36,12 @@ class Result(BaseModel):
     baseline: list[Measurement] = []
     """The clean figures in full."""
     measurements: list[Measurement] = []
+    subgroups: list[Measurement] = []
+    """Each measurement within each subgroup of `data.groups`."""
+    worst_groups: list[Measurement] = []
+    """For each of them, the worst subgroup and its gap to the best."""
+    per_class: list[Measurement] = []
+    studies: list[Outcome] = []
     properties: list[PropertyRecord] = []
     requirements: list[Judgement] = []
     training: History | None = None
@@ -49,6 +56,23 @@ class Result(BaseModel):
         if not self.baseline:
             return None
         return {"n": self.baseline[0].n} | {one.metric: one.value for one in self.baseline}
+
+    @property
+    def study_figures(self) -> list[Measurement]:
+        return [one for study in self.studies for one in study.figures]
+
+    @property
+    def figures(self) -> list[Measurement]:
+        """Everything that a requirement can bound."""
+        gaps = [one for one in self.worst_groups if one.metric.endswith(GAP)]
+        return [
+            *self.baseline,
+            *self.measurements,
+            *self.subgroups,
+            *gaps,
+            *self.per_class,
+            *self.study_figures,
+        ]
 
     @property
     def verdict(self) -> Verdict:

@@ -1,16 +1,20 @@
 """Figures as the report and the terminal show them."""
 
-from math import floor, isfinite
+from math import ceil, floor, isfinite
 
-from proofmark.components.assessment.metrics import SHARES, Measurement
+from proofmark.components.assessment.metrics import Measurement
 from proofmark.components.settings import format_level
+from proofmark.components.studies.study import Cell, is_share
+
+_BAD_WHEN_HIGH = ("_gap", "_fpr95", "error_rate", "target_rate")
 
 
 def figure(value: float, metric: str) -> str:
-    # Rounded down, so that one failure in ten thousand never reads as 100%.
-    return (
-        f"{floor(value * 1000 + 1e-9) / 10:.1f}%" if metric in SHARES and isfinite(value) else f"{value:.4g}"
-    )
+    if not (is_share(metric) and isfinite(value)):
+        return f"{value:.4g}"
+    # Rounded towards the bad side, so that one failure in ten thousand never reads as none.
+    tenths = ceil(value * 1000 - 1e-9) if metric.endswith(_BAD_WHEN_HIGH) else floor(value * 1000 + 1e-9)
+    return f"{tenths / 10:.1f}%"
 
 
 def row(one: Measurement) -> dict[str, str]:
@@ -24,3 +28,35 @@ def row(one: Measurement) -> dict[str, str]:
         "95% interval": " to ".join(figure(end, one.metric) for end in one.ci).replace("% to ", "–"),
         "n": str(one.n),
     }
+
+
+def drop(one: Measurement) -> str:
+    """How much worse than on the clean data: in points or the metric's unit, then in percent."""
+    if one.drop is None:
+        return ""
+    absolute = f"{100 * one.drop.absolute:.1f} points" if is_share(one.metric) else f"{one.drop.absolute:.4g}"
+    return f"{absolute} ({one.drop.relative:.1%})" if isfinite(one.drop.relative) else absolute
+
+
+def detailed_rows(measurements: list[Measurement]) -> list[dict[str, str]]:
+    """With each one's subgroup, drop and repeats, and without the columns that none of them fills."""
+    rows = [
+        {"Of": _about(one)}
+        | row(one)
+        | {"Drop": drop(one), "Repeats": ", ".join(figure(each, one.metric) for each in one.repeats or ())}
+        | {"Proven / broken / open": " / ".join(map(str, (one.verdicts or {}).values()))}
+        for one in measurements
+    ]
+    filled = {heading for cells in rows for heading, text in cells.items() if text}
+    return [{heading: text for heading, text in cells.items() if heading in filled} for cells in rows]
+
+
+def _about(one: Measurement) -> str:
+    parts = map(": ".join, zip(one.by, one.group, strict=True)) if one.by else one.group
+    return ", ".join(parts) + (" (few samples)" if one.small else "")
+
+
+def cell(value: Cell) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)

@@ -34,6 +34,7 @@ class Outcome(BaseModel):
 
     method: str = ""
     name: str = ""
+    seconds: float = 0
     figures: list[Measurement] = []
     """What requirements can bound."""
     tables: dict[str, list[dict[str, Cell]]] = {}
@@ -69,6 +70,11 @@ class Study(Method):
     @property
     def own_perturbations(self) -> Sequence[Perturbation]:
         """Those that it runs beside the spec's, for method selection to check."""
+        return ()
+
+    @property
+    def functions(self) -> Sequence[str | None]:
+        """The user's code that it calls, whose files the run records."""
         return ()
 
     def run(self, bench: Bench) -> Outcome:

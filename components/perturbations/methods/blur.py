@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from proofmark.components.perturbations.perturbation import (
     ImagePerturbation,
+    Kinds,
     Presets,
 )
 
@@ -26,7 +27,7 @@ class GaussianBlur(Blur):
 
     presets: ClassVar[Presets] = (1, 2, 3, 4, 6)
     small_presets: ClassVar[Presets] = (0.4, 0.6, 0.7, 0.8, 1)
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     method: str = "gaussian_blur"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
@@ -59,7 +60,7 @@ class MotionBlur(Blur):
 class HorizontalMotionBlur(MotionBlur):
     """Sideways movement. The level is the streak's length in pixels."""
 
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     method: str = "motion_blur_horizontal"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:

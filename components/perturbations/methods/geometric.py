@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from proofmark.components.lazy import torch
 from proofmark.components.perturbations.perturbation import (
     ImagePerturbation,
+    Kinds,
     Presets,
 )
 from proofmark.components.settings import Number
@@ -70,7 +71,7 @@ class Rotation(Directed):
 
     presets: ClassVar[Presets] = (5, 10, 15, 30, 45)
     strongest: ClassVar[float] = 360
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     method: str = "rotation"
 
     def sources(self, level: float, draws: Draws, height: int, width: int) -> Tensor:

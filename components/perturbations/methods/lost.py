@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from proofmark.components.perturbations.perturbation import (
     SHARES,
     ImagePerturbation,
+    Kinds,
     Presets,
 )
 from proofmark.components.settings import Number
@@ -38,7 +39,7 @@ class Lost(ImagePerturbation):
 class LostPixels(Lost):
     """Dead pixels. The level is their share."""
 
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     method: str = "lost_pixels"
 
     def places(self, height: int, width: int) -> tuple[int, int]:

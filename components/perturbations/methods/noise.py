@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from proofmark.components.perturbations.perturbation import (
     ImagePerturbation,
+    Kinds,
     Perturbation,
     Presets,
 )
@@ -22,7 +23,7 @@ class GaussianNoise(Perturbation):
 
     presets: ClassVar[Presets] = (0.08, 0.12, 0.18, 0.26, 0.38)
     small_presets: ClassVar[Presets] = (0.04, 0.06, 0.08, 0.09, 0.1)
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     method: str = "gaussian_noise"
 
     def presets_for(self, scene: Scene) -> Presets:
@@ -41,7 +42,7 @@ class PoissonNoise(ImagePerturbation):
 
     presets: ClassVar[Presets] = (1 / 60, 1 / 25, 1 / 12, 1 / 5, 1 / 3)
     small_presets: ClassVar[Presets] = (1 / 500, 1 / 250, 1 / 100, 1 / 75, 1 / 50)
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     method: str = "poisson_noise"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from proofmark.components.lazy import torch
 from proofmark.components.perturbations.perturbation import (
     ImagePerturbation,
+    Kinds,
     Presets,
 )
 
@@ -28,7 +29,7 @@ class Contrast(Photometric):
 
     presets: ClassVar[Presets] = (0.6, 0.7, 0.8, 0.9, 0.95)
     small_presets: ClassVar[Presets] = (0.25, 0.5, 0.6, 0.7, 0.85)
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     method: str = "contrast"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
@@ -40,7 +41,7 @@ class Brightness(Photometric):
 
     presets: ClassVar[Presets] = (0.1, 0.2, 0.3, 0.4, 0.5)
     small_presets: ClassVar[Presets] = (0.05, 0.1, 0.15, 0.2, 0.3)
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     within_range: ClassVar[bool] = False
     method: str = "brightness"
 
@@ -80,7 +81,7 @@ class Jpeg(Photometric):
     presets: ClassVar[Presets] = (75, 82, 85, 90, 93)
     small_presets: ClassVar[Presets] = (20, 35, 42, 50, 60)
     strongest: ClassVar[float] = 99
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     method: str = "jpeg"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:

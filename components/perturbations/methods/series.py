@@ -9,6 +9,7 @@ from pydantic import Field
 
 from proofmark.components.lazy import torch
 from proofmark.components.perturbations.perturbation import (
+    Kinds,
     Perturbation,
     Presets,
 )
@@ -72,7 +73,7 @@ class FrequencyNoise(SensorFault):
 class Drift(SensorFault):
     """A sensor that reads too high. The level is the offset, in deviations of the channel."""
 
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("series",)
     method: str = "drift"
 
     shape: Annotated[Literal["constant", "ramp"], AnyCase] = "constant"
@@ -99,7 +100,7 @@ class Spikes(SensorFault):
     """Single wild readings. The level is their height, in deviations of the channel."""
 
     presets: ClassVar[Presets] = (1, 3.4, 7, 13, 25)
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("series",)
     method: str = "spikes"
 
     count: Annotated[int, Field(ge=1)] = 1
@@ -114,7 +115,7 @@ class StuckSensor(SensorFault):
 
     presets: ClassVar[Presets] = (0.1, 0.2, 0.4, 0.6, 0.8)
     strongest: ClassVar[float] = 1
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("series",)
     method: str = "stuck_sensor"
 
     def fault(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
@@ -137,7 +138,7 @@ class Missing(SensorFault):
 class Gaps(Missing):
     """One unbroken stretch of missing steps. The level is its share of the window."""
 
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("series",)
     method: str = "gaps"
 
     def fault(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
@@ -158,7 +159,7 @@ class IrregularSampling(SensorFault):
     """A wrong clock for half the window. At level s it runs 1 + 4s times as fast, or 1 − s times."""
 
     strongest: ClassVar[float] = 1
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("series",)
     method: str = "irregular_sampling"
 
     clock: Annotated[Literal["fast", "slow", "skip"], AnyCase] = "fast"

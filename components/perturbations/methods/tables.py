@@ -9,6 +9,7 @@ from pydantic import Field
 from proofmark.components.lazy import torch
 from proofmark.components.perturbations.perturbation import (
     SHARES,
+    Kinds,
     Perturbation,
     Presets,
 )
@@ -27,7 +28,7 @@ class Noise(Perturbation):
 
     needs: ClassVar[Needs] = Needs(data=("table", "series"))
     presets: ClassVar[Presets] = (0.05, 0.1, 0.2, 0.4, 0.8)
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("table", "series")
     method: str = "noise"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
@@ -56,7 +57,7 @@ class MissingCells(CellFault):
     """Empty cells, filled in. The level is their share. A category becomes the commonest one."""
 
     needs: ClassVar[Needs] = Needs(data=("table",))
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("table",)
     changes_categories: ClassVar[bool] = True
     method: str = "missing_cells"
 
@@ -74,7 +75,7 @@ class MissingCells(CellFault):
 class Outliers(CellFault):
     """Wild values, up or down. The level is the share of cells."""
 
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("table",)
     method: str = "outliers"
 
     size: Annotated[Number, Field(gt=0)] = 5
@@ -88,7 +89,7 @@ class CategorySwaps(CellFault):
     """Another valid category, each equally likely. The level is the share of categorical cells."""
 
     needs: ClassVar[Needs] = Needs(data=("table",))
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("table",)
     changes_categories: ClassVar[bool] = True
     method: str = "category_swaps"
 

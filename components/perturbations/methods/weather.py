@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from proofmark.components.lazy import torch
 from proofmark.components.perturbations.perturbation import (
     ImagePerturbation,
+    Kinds,
     Presets,
 )
 
@@ -26,7 +27,7 @@ class Fog(ImagePerturbation):
     """Patchy haze. The level is the mean optical depth: exp(−level) of the scene's light gets through."""
 
     presets: ClassVar[Presets] = (0.4, 0.8, 1.2, 1.6, 2.2)
-    in_suite: ClassVar[bool] = True
+    in_suite: ClassVar[Kinds] = ("image",)
     within_range: ClassVar[bool] = True
     method: str = "fog"
 

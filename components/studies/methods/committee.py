@@ -47,13 +47,13 @@ class Committee(Study):
         disagreement = (
             np.nan_to_num(outputs.var(0).mean(1), nan=inf, posinf=inf) if graded else vote_entropy(votes)
         )
-        bench.record(self.label, None, [(data.position, {"disagreement": disagreement})])
+        right = bench.clean.rows["correct"].to_numpy()
+        bench.record(self.label, None, [(data.position, {"disagreement": disagreement, "correct": right})])
         figures = [self.measured("disagreement", AVERAGE, bench.view_of_columns(value=disagreement))]
         if not graded:
             figures.append(self.measured("unanimity", SHARE, bench.view_of_columns(value=disagreement == 0)))
-            wrong = ~bench.clean.rows["correct"].to_numpy()
-            if wrong.any() and not wrong.all():
-                view = bench.view_of_columns(value=disagreement, positive=wrong)
+            if right.any() and not right.all():
+                view = bench.view_of_columns(value=disagreement, positive=~right)
                 figures.append(self.measured("disagreement_auroc", SEPARATION, view))
         first = np.argsort(-disagreement, kind="stable")[
             : min(_MOST_LISTED, ceil(self.query_share * len(data)))

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from proofmark.components.studies.bench import Bench
     from proofmark.components.subject import Subject
 
+_ALL = "all inputs"
+
 
 class Metamorphic(Study):
     """Stability: the share of inputs whose answer to a transformed input is the expected transform of the answer."""
@@ -73,9 +75,15 @@ class Metamorphic(Study):
     def own_perturbations(self) -> Sequence[Perturbation]:
         return [self.perturbation] if self.perturbation else []
 
+    @property
+    def functions(self) -> Sequence[str | None]:
+        return self.transform, self.expect
+
     def run(self, bench: Bench) -> Outcome:
         subject, outcome = bench.subject, Outcome()
         partner = bench.open_model(self.partner) if self.partner else subject
+        if (partner.data.shape, partner.data.input_range) != (subject.data.shape, subject.data.input_range):
+            raise InputError(f"The partner in '{self.label}' must take the model's input size and range.")
         original = bench.outputs()
         expected = self._expected(original)
         for level, transform in self._transforms(bench):
@@ -85,7 +93,7 @@ class Metamorphic(Study):
             stable = self._agree(found, expected, subject) & np.isfinite(original).all(1)
             bench.record(self.label, level, [(subject.data.position, {"correct": stable})])
             view = bench.view_of_columns(value=stable)
-            outcome.figures.append(self.measured("stability", SHARE, view, level=level))
+            outcome.figures.append(self.measured("stability", SHARE, view, _ALL, level))
             if self.besides is not None and (others := self._decide(original) != self.besides).any():
                 part = f"besides {self.besides}"
                 outcome.figures.append(self.measured("stability", SHARE, view.where(others), part, level))
@@ -94,7 +102,7 @@ class Metamorphic(Study):
 
     def _add_context(self, outcome: Outcome, original: np.ndarray, bench: Bench) -> None:
         """A constant model is perfectly stable, so stability is never shown alone."""
-        data, curve = bench.subject.data, [one for one in outcome.figures if not one.group]
+        data, curve = bench.subject.data, [one for one in outcome.figures if one.group == (_ALL,)]
         if len(curve) > 1:
             series = {self.label: [(one.level or 0, one.value) for one in curve]}
             outcome.plots.append(Plot(title="Stability", across="level", up="stability", series=series))

@@ -77,12 +77,10 @@ class OutOfDistribution(Study):
     def run(self, bench: Bench) -> Outcome:
         other, outcome = bench.open_data(self.data), Outcome()
         known, unknown = familiarity(bench.outputs()), familiarity(bench.outputs(other))
-        bench.record(f"{self.label}: familiar", None, [(bench.subject.data.position, known)])
-        bench.record(
-            f"{self.label}: unfamiliar",
-            None,
-            [(other.position, unknown | {"other_data": np.ones(len(other), bool)})],
-        )
+        right = {"correct": bench.clean.rows["correct"].to_numpy()}
+        foreign = {"correct": np.zeros(len(other), bool), "other_data": np.ones(len(other), bool)}
+        bench.record(f"{self.label}: familiar", None, [(bench.subject.data.position, known | right)])
+        bench.record(f"{self.label}: unfamiliar", None, [(other.position, unknown | foreign)])
         for name in self.scores:
             if name == "energy" and (np.abs(known[name]) < 1e-2).all():
                 outcome.notes.append(

@@ -50,6 +50,10 @@ class Split(Study):
     share: Annotated[Number, Field(gt=0, lt=1)] = 0.2
     """The test side's share, in the split by time and in the random one."""
 
+    @property
+    def functions(self) -> tuple[str | None]:
+        return (self.recipe,)
+
     def compared(self, bench: Bench, splits: dict[str, tuple[Dataset, Dataset]]) -> Outcome:
         """These (training, test) sets beside a random split."""
         outcome, rows = Outcome(), list[dict[str, Cell]]()
