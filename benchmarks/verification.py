@@ -50,7 +50,9 @@ def measure(folder: Path, tools: dict[str, Tool], cap: float, every: int, result
             if (row.onnx, row.vnnlib, cap, name) not in done:
                 outcome = tool(folder / row.onnx, folder / row.vnnlib, cap)
                 with results.open("a", newline="") as file:
-                    csv.writer(file).writerow([folder.name, row.onnx, row.vnnlib, row.expected, cap, name, *outcome])
+                    csv.writer(file).writerow(
+                        [folder.name, row.onnx, row.vnnlib, row.expected, cap, name, *outcome]
+                    )
 
 
 def summarise(rows: pd.DataFrame) -> pd.DataFrame:
@@ -62,7 +64,9 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
         seconds=rows.seconds.where(decided, rows.cap),
     )
     key = ["family", "onnx", "vnnlib", "cap"]
-    rows = rows.merge(rows[rows.tool == OURS][[*key, "decided", "seconds"]], "left", key, suffixes=("", "_ours"))
+    rows = rows.merge(
+        rows[rows.tool == OURS][[*key, "decided", "seconds"]], "left", key, suffixes=("", "_ours")
+    )
     return rows.groupby(["family", "tool"]).apply(_totals)
 
 

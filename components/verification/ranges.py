@@ -1,5 +1,7 @@
 """The range of each output over a region: a regressor's bounds, and a classifier's dominance."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -42,9 +44,17 @@ def _raised(
     while precision < ceiling - floor < torch.inf and not deadline.passed:
         level = (floor + ceiling) / 2
         margin = network.followed_by(weight, weight.new_tensor([-level]))
-        # A point below the level is no claim about the model: it only steers the search.
         outcome = decide(
-            verifier, Task(margin, region, cases, lambda points: points[:1], deadline.share(0.5))
+            verifier, Task(margin, region, cases, partial(_reached, margin), deadline.share(0.5))
         )
-        floor, ceiling = (level, ceiling) if outcome.verdict == "unsat" else (floor, level)
+        if outcome.verdict == "unsat":
+            floor = level
+        else:
+            ceiling = level + (outcome.witness or 0.0)
     return floor
+
+
+def _reached(margin: Network, points: Tensor) -> float | None:
+    """How far below the level the points get. That claims nothing about the model: it only steers the search."""
+    least = float(margin(points.double()).min())
+    return least if least <= 0 else None

@@ -94,15 +94,16 @@ class Sample:
             )
 
     def narrow(self, largest: float, steps: int, deadline: Deadline) -> None:
-        """Bisect the bracket. An undetermined step moves neither end, and the search goes on below it."""
-        ceiling = largest
+        """Bisect the bracket. An undetermined step moves neither end, and the search goes on at both sides of it."""
+        stuck: list[float] = []
         for left in range(steps, 0, -1):
-            floor, ceiling = max(self.proven, 0.0), min(ceiling, self.broken)
+            floor, ceiling = max(self.proven, 0.0), min(largest, self.broken)
             if floor >= ceiling or deadline.passed:
                 return
-            middle = (floor + ceiling) / 2
+            marks = sorted([floor, ceiling, *(eps for eps in stuck if floor < eps < ceiling)])
+            middle = sum(max(marks[:2], marks[-2:], key=lambda ends: ends[1] - ends[0])) / 2
             self.examine(middle, deadline.share(min(1.0, 2 / left)))
-            ceiling = middle if self.verdict(middle) == "open" else ceiling
+            stuck += [middle] * (self.verdict(middle) == "open")
 
     def _margins(self) -> tuple[Tensor, Tensor]:
         """Linear functions of the outputs that are all positive where the answer is correct."""

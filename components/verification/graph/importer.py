@@ -50,7 +50,7 @@ def import_onnx(
     if not isinstance(output, Symbol):
         raise Unsupported("The model's output does not depend on its input.")
     network = walk.build.network(output)
-    if not all(layer.bias.isfinite().all() for layer in network.layers):
+    if not all(layer.bias.isfinite().all() for layer in network.layers):  # Every weight has met a bias.
         raise Unsupported("The model holds a weight that is NaN or infinite, or divides by zero.")
     logits = walk.build.logits.get(output.base) if output.in_order else None
     return Imported(

@@ -61,6 +61,15 @@ def _move(step: Step) -> list[Symbol]:
     return [step.x.at(index) for index in step.evaluate([step.x.index, *step.inputs[1:]])]
 
 
+@rule("Resize", "Upsample")
+def _resize(step: Step) -> Symbol:
+    if step.option("mode", "nearest") != "nearest" or "crop" in step.option(
+        "coordinate_transformation_mode", ""
+    ):
+        raise Refusal("only the mode 'nearest' is supported")
+    return step.x.at(step.evaluate([step.x.index.astype(float), *step.inputs[1:]])[0].round().astype(int))
+
+
 @rule("Concat")
 def _concatenate(step: Step) -> Symbol:
     shape = np.concatenate([np.empty(part.shape, bool) for part in step.inputs], step.option("axis")).shape

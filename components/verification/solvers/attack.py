@@ -8,6 +8,7 @@ from proofmark.components.verification.task import Task
 
 _ENTRIES = 2**21
 """The most values that a batch may hold in one layer."""
+_FEW_INPUTS = 32
 
 
 def probe(task: Task) -> None:
@@ -20,26 +21,33 @@ def probe(task: Task) -> None:
 
 
 def attack(task: Task, effort: int) -> None:
-    """Each step of `effort` takes about four times as long."""
+    """Each step of `effort` takes two to four times as long."""
     network, region = task.network.single, task.region.single
-    room = max(1, _ENTRIES // network.width)
-    starts = max(1, min(room, 2**effort * max(len(task.cases), 2**13 // network.width)))
-    steps = min(8 * 2**effort, 100)
-    task.deadline.check()
-    x = _draw(task, min(room, 8 * starts) if len(task.region.free) < 100 else starts)
-    worst = task.worst(network(x))
-    task.offer(x, worst.amin(1))
-    case = worst.amin(0).argsort()[:starts]
-    x = x[worst[:, case].topk(starts // len(case), 0, largest=False).indices.ravel()]
-    members = task.cases[case].repeat(len(x) // len(case), 1)
+    x, members = _starts(task, 2**effort)
+    # With few inputs, many short runs find more than a few long ones.
+    steps = min(8 * 2**effort, 16 if len(task.region.free) < _FEW_INPUTS else 100)
+    first = torch.logspace(0, -1, len(x), device=x.device)[:, None] if len(x) > len(task.cases) else 1.0
     for step in range(steps + 1):
         task.deadline.check()
         trace = network.trace(x)
         scores, row = trace[-1].masked_fill(~members, -torch.inf).max(1, keepdim=True)
-        if step % 4 == 0:
+        if step % 2 == 0:
             task.offer(x, scores[:, 0])
         slope = network.gradient(trace, torch.zeros_like(trace[-1]).scatter_(1, row, 1.0)).nan_to_num_()
-        x = region.project(x - _stride(task, slope, x) * 0.02 ** (step / steps))
+        x = region.project(x - _stride(task, slope, x) * (first * 0.03 ** (step / steps)))
+
+
+def _starts(task: Task, multiple: int) -> tuple[Tensor, Tensor]:
+    """The best of many random points for each case, and the margins of each one's case."""
+    task.deadline.check()
+    room = max(1, _ENTRIES // max(task.network.width, int(task.cases.sum())))
+    count = min(room, multiple * max(len(task.cases), min(64, 2**13 // task.network.width)))
+    x = _draw(task, min(room, 32 * count) if len(task.region.free) < _FEW_INPUTS else count)
+    worst = task.worst(task.network.single(x))
+    task.offer(x, worst.amin(1))
+    case = worst.amin(0).argsort()[:count]
+    x = x[worst[:, case].topk(count // len(case), 0, largest=False).indices.ravel()]
+    return x, task.cases[case].repeat(len(x) // len(case), 1)
 
 
 def _stride(task: Task, slope: Tensor, x: Tensor) -> Tensor:

@@ -38,7 +38,9 @@ class InputSearch:
             while not self._splitter.advance(deadline.within(_FIRST_TURN * 3**self._turn)):
                 if deadline.passed:
                     return None
-                attack(self._task, effort=self._turn)
+                pause = deadline.within(_FIRST_TURN * 3**self._turn / 5)
+                while not pause.passed:
+                    attack(self._task, effort=min(self._turn, 3))
                 self._turn += 1
         finally:
             self._task.note(f"input_split bounded {self._splitter.boxes} boxes")

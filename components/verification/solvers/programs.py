@@ -31,6 +31,7 @@ class Solution(NamedTuple):
 class Program:
     """The columns are every neuron's z, every ReLU's value h, the largest margin t, and for a MIP a binary per ReLU."""
 
+    @np.errstate(all="ignore")  # Bounds that overflowed are noticed before solving.
     def __init__(self, network: Network, bounds: Bounds, integer: bool = False) -> None:
         if not network.piecewise_linear or network.convolutional:
             raise Unsupported(
