@@ -101,8 +101,10 @@ def samples(data):
     return data.read(data.position)
 
 
-def attack(subject, eps, **constraints):
-    return sweep_attack(Pgd(eps=eps, steps=20), subject, Constraints(**constraints).domain(subject.data), 0)
+def attack(subject, eps, restarts=1, **constraints):
+    return sweep_attack(
+        Pgd(eps=eps, steps=20, restarts=restarts), subject, Constraints(**constraints).domain(subject.data), 0
+    )
 
 
 def prove(subject, eps, **constraints):

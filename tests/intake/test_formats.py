@@ -50,7 +50,8 @@ def data(network):
 
 
 def outcome(subject):
-    attacked = [condition.rows["correct"].tolist() for condition in attack(subject, BUDGETS)]
+    # With restarts, the result does not hang on one random start.
+    attacked = [condition.rows["correct"].tolist() for condition in attack(subject, BUDGETS, restarts=6)]
     return attacked, [condition.rows["verdict"].tolist() for condition in prove(subject, BUDGETS)]
 
 
