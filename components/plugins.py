@@ -39,8 +39,11 @@ def load(place: str) -> ModuleType:
     """Run a `.py` file, or import a module, which registers the methods that it defines."""
     if not _TRUSTED.get():
         raise InputError(f"{place} is code, which the spec would run. Pass --trust-code if you trust it.")
-    with blamed(f"The plugin {place} cannot be loaded"), _keeping_built_ins(place):
-        return _run_file(Path(place)) if place.endswith(".py") else import_module(place)
+    with blamed(f"The plugin {place} cannot be loaded"):
+        if place.endswith(".py"):
+            return _run_file(Path(place))
+        with _keeping_built_ins(place):
+            return import_module(place)
 
 
 def resolve(reference: str) -> Any:
@@ -66,7 +69,8 @@ def _run_file(path: Path) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+            with _keeping_built_ins(str(path)):
+                exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
@@ -82,10 +86,12 @@ def _keeping_built_ins(place: str) -> Iterator[None]:
         for method in family.registered().values()
         if method.__module__.startswith("proofmark.components.")
     ]
-    yield
-    replaced = [method for method in ours if method not in method.registered().values()]
-    for method in replaced:
-        method.__pydantic_init_subclass__()
+    try:
+        yield
+    finally:
+        replaced = [method for method in ours if method not in method.registered().values()]
+        for method in replaced:
+            method.__pydantic_init_subclass__()
     if replaced:
         name = replaced[0].model_fields["method"].default
         raise InputError(

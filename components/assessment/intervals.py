@@ -103,7 +103,7 @@ def units_of(data: Dataset) -> np.ndarray | None:
         order = np.lexsort((time, unit))
         # A block outlasts a window, since windows that overlap share their errors.
         spacing = max(1.0, float(np.median(np.abs(np.diff(data.position[order]))))) if len(data) > 1 else 1
-        overlap = data.shape[1] / spacing if data.structure.until is not None else 1
+        overlap = data.shape[1] / spacing if data.kind == "series" and data.structure.until is not None else 1
         unit[order] = np.arange(len(data)) // ceil(max(sqrt(len(data)), overlap))
     by_position = np.zeros(data.position.max() + 1, int)
     by_position[data.position] = unit

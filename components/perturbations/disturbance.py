@@ -84,7 +84,9 @@ class Disturbance:
         if domain.grid is not None:
             grid = domain.grid.float()
             made = torch.where(grid > 0, x + ((made - x) / grid).round() * grid, made)
-        return made.clamp(*(torch.as_tensor(end).float() for end in (domain.lower, domain.upper)))
+        lower, upper = (torch.as_tensor(end).float() for end in (domain.lower, domain.upper))
+        # A value that was outside the range already is not repaired.
+        return made.clamp(lower.minimum(x), upper.maximum(x))
 
 
 def obstacle_to(perturbation: Perturbation, scene: Scene, normalisation: Normalisation | None) -> str | None:

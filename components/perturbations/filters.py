@@ -10,6 +10,8 @@ from torch import Tensor
 from proofmark.components.perturbations.kernels import compiled
 
 _TAPS_AT_ONCE = 5
+_COST_OF_SUMS = 15
+"""In taps."""
 _TILE = 2048
 _U = np.uint64
 
@@ -36,18 +38,23 @@ def disk(radius: float) -> np.ndarray:
 
 def convolve(x: Tensor, kernels: Sequence[np.ndarray]) -> Tensor:
     """With each of these symmetric kernels of odd sides in turn."""
-    rows, columns = _padding(x, kernels)
     if not x.is_cpu:
         return convolve_in_torch(x, kernels)
+    rows, columns = _padding(x, kernels)
+    # On running sums down the columns, a flat kernel such as a disk needs only the taps at its edge.
+    edge = -np.diff(kernels[0], axis=0, prepend=0, append=0)
+    summed = np.count_nonzero(edge) + _COST_OF_SUMS < np.count_nonzero(kernels[0])
     offsets, weights, ends = [], [], [0]
-    for kernel in kernels:
+    for kernel in (edge if summed else kernels[0], *kernels[1:]):
         down, across = kernel.nonzero()
         spare = (0, -len(down) % _TAPS_AT_ONCE)
         offsets.append(np.pad(down * len(columns) + across, spare))
         weights.append(np.pad(kernel[down, across], spare).astype(np.float32))
         ends.append(ends[-1] + len(offsets[-1]))
     planes = x.reshape(-1, *x.shape[2:]).contiguous().numpy()
-    made = _filter(planes, rows, columns, np.concatenate(offsets), np.concatenate(weights), np.array(ends))
+    made = _filter(
+        planes, rows, columns, np.concatenate(offsets), np.concatenate(weights), np.array(ends), summed
+    )
     return torch.from_numpy(made).view(x.shape)
 
 
@@ -76,16 +83,20 @@ def _filter(
     offsets: np.ndarray,
     weights: np.ndarray,
     ends: np.ndarray,
+    summed: bool,
 ) -> np.ndarray:
     """A padded plane is one long row, in which each tap is an offset: loops stay long even for small images.
 
     Indices are unsigned throughout, since a possibly negative one stops vectorisation.
     """
     made, (height, width), stride = np.empty_like(planes), planes.shape[1:], len(columns)
-    source, target = np.zeros(len(rows) * stride, np.float32), np.zeros(len(rows) * stride, np.float32)
+    room = (len(rows) + 1) * stride
+    source, target = np.zeros(room, np.float32), np.zeros(room, np.float32)
     for plane in range(len(planes)):
-        _pad(planes[plane], rows, columns, source)
-        length = len(source)
+        length = (len(rows) + summed) * stride
+        _pad(planes[plane], rows, columns, source[summed * stride :])
+        if summed:
+            _sum_down(source[:length].reshape(-1, stride))
         for stage in range(len(ends) - 1):
             taps = slice(ends[stage], ends[stage + 1])
             length -= offsets[taps].max()
@@ -109,6 +120,16 @@ def _pad(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray, padded: np.nd
         column = edge if edge < reach else edge + width
         for row in range(len(rows)):
             padded[_U(row * stride + column)] = padded[_U(row * stride + reach + columns[column])]
+
+
+@compiled
+def _sum_down(plane: np.ndarray) -> None:
+    """In place, below a first row of zeros."""
+    plane[0] = 0
+    for row in range(1, len(plane)):
+        above, line = plane[row - 1], plane[row]
+        for column in range(len(line)):
+            line[column] += above[column]
 
 
 @compiled

@@ -30,7 +30,8 @@ class GaussianNoise(Perturbation):
         """Shares of the input range or, without one, of four times the typical column's deviation."""
         unit = scene.span
         if scene.data.kind != "image" and not scene.data.input_range:
-            unit = 4 * float(scene.spread.deviation[scene.changeable(self.columns, False)].median())
+            varying = scene.changeable(self.columns, False) & (scene.spread.deviation > 0)
+            unit = 4 * float(scene.spread.deviation[varying].median()) if varying.any() else 1
         return tuple(float(f"{share * unit:.4g}") for share in super().presets_for(scene))
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:

@@ -67,7 +67,7 @@ class Split(Study):
                 self._answers(bench, x, training.y, later), torch.tensor(test.y)
             )
             condition = bench.record(f"{self.label}: refit, {part}", None, [(test.position, columns)])
-            view = View(Rows(condition.rows), units_of(test) if test.structure.time is not None else None)
+            view = View(Rows(condition.rows), units_of(test))
             outcome.figures += [
                 self.measured(f"refit_{name}", named(name), view, part)
                 for name in bench.subject.problem.metrics

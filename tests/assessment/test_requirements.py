@@ -1,0 +1,76 @@
+"""Verdicts, and what would settle them."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proofmark.components.assessment.intervals import wilson
+from proofmark.components.assessment.metrics import measure, view_of
+from proofmark.components.assessment.requirements import Requirement
+from proofmark.components.condition import Condition
+
+
+def condition(kind, **columns):
+    made = Condition(kind, "clean" if kind == "clean" else "fog", level=None if kind == "clean" else 0.5)
+    made.add_rows(np.arange(len(next(iter(columns.values())))), columns)
+    return made
+
+
+def accuracies(clean, perturbed, n):
+    before, after = (
+        condition(k, correct=np.arange(n) < c) for k, c in (("clean", clean), ("perturbation", perturbed))
+    )
+    return measure(before, ["accuracy"]) + measure(after, ["accuracy"], clean=view_of(before))
+
+
+@pytest.mark.parametrize(
+    ("bound", "verdict"),
+    [
+        ({"at_least": 0.78}, "meets"),
+        ({"at_least": 0.8}, "undetermined"),
+        ({"at_least": 0.82}, "does not meet"),
+        ({"max_drop_points": 10.8}, "meets"),
+        ({"max_drop_percent": 10.8}, "undetermined"),
+        ({"max_drop_percent": 10}, "does not meet"),
+        ({"max_drop_percent": 12.5}, "meets"),
+        ({"at_least": 0.5, "max_drop_points": 5}, "does not meet"),
+        ({"at_least": 0.5, "level": 0.7}, "undetermined"),
+        ({"at_least": 0.5, "by": "sex"}, "undetermined"),
+    ],
+)
+@pytest.mark.parametrize("method", ["fog", "perturbations"])
+def test_a_fall_from_ninety_to_eighty_percent(method, bound, verdict):
+    assert Requirement(method=method, **bound).judge(accuracies(9000, 8000, 10_000)).verdict == verdict
+
+
+def test_no_drop_on_a_few_samples_is_not_a_pass():
+    judged = Requirement(method="fog", max_drop_points=1).judge(accuracies(20, 20, 20))
+    assert judged.verdict == "undetermined" and judged.samples_needed > 300
+
+
+@given(right=st.integers(5, 45), offset=st.floats(0.002, 0.05), side=st.sampled_from([-1, 1]))
+def test_the_stated_number_of_samples_just_settles_it(right, offset, side):
+    bound = right / 50 + side * offset
+    judged = Requirement(at_least=bound).judge(accuracies(right, right, 50))
+    enough, too_few = (wilson(right / 50, judged.samples_needed - less) for less in (0, 1))
+    assert not enough[0] < bound < enough[1] and too_few[0] <= bound <= too_few[1]
+    assert f"{judged.samples_needed:,} samples would settle it" in judged.reason
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdict"), [(1.05, "meets"), (1.2, "does not meet"), (np.inf, "does not meet")]
+)
+def test_an_error_is_bounded_by_its_rise(factor, verdict):
+    errors = np.linspace(1, 2, 50)
+    clean = view_of(condition("clean", absolute_error=errors))
+    measured = measure(condition("perturbation", absolute_error=errors * factor), ["mae"], clean=clean)
+    assert Requirement(metric="mae", method="fog", max_drop_percent=10).judge(measured).verdict == verdict
+
+
+def test_an_undefined_figure_meets_nothing():
+    measured = measure(
+        condition("clean", label=np.zeros(9, int), score_0=np.ones(9), score_1=np.ones(9)), ["auroc"]
+    )
+    judged = Requirement(metric="auroc", at_least=0).judge(measured)
+    assert judged.verdict == "undetermined" and "undefined" in judged.reason
