@@ -151,14 +151,19 @@ def resnet(folder: Path, count: int) -> Subject:
 
 
 def sweep_cost(folder: Path, count: int) -> str:
-    """Every image perturbation at its five presets, with its metrics, against onnxruntime alone."""
-    import onnxruntime
-
+    """Every image perturbation at its five presets, with its metrics, against onnxruntime at its best batch size."""
     from proofmark.components.assessment.metrics import measure
+    from proofmark.components.models.onnx_runtime import read_onnx, start_session
 
     subject = resnet(folder, count)
-    session = onnxruntime.InferenceSession(subject.model.files[0])
-    feed = {session.get_inputs()[0].name: subject.data.batch(slice(None)).x.numpy()}
+    session = start_session(read_onnx(subject.model.files[0]))
+    x, name = subject.data.batch(slice(None)).x.numpy(), session.get_inputs()[0].name
+
+    def infer(size: int) -> None:
+        for start in range(0, count, size):
+            session.run(None, {name: x[start : start + size]})
+
+    best = max((4, 16, 64), key=lambda size: rate(count, infer, size))
     methods = [
         each()
         for each in Perturbation.registered().values()
@@ -171,7 +176,7 @@ def sweep_cost(folder: Path, count: int) -> str:
         measured = [measure(one, ("accuracy",)) for one in sweep_perturbation(method, subject, 0)]
         ours, started = ours + process_time() - started, process_time()
         for _ in measured:
-            session.run(None, feed)
+            infer(best)
         bare += process_time() - started
     return f"{len(methods)} methods × 5 levels × {count} images: {ours:.1f} s, bare {bare:.1f} s: {ours / bare:.2f}x"
 

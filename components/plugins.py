@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from importlib import import_module
 from pathlib import Path
@@ -61,6 +61,15 @@ def file_of(place: str) -> Path:
     return Path(str(load(place).__file__))
 
 
+def is_users(method: Method | type[Method]) -> bool:
+    return not method.__module__.startswith("proofmark.components.")
+
+
+def answering_for(method: Method) -> AbstractContextManager[None]:
+    """A failure in a user's method is bad input, and one in ours is our fault."""
+    return blamed(f"The {method.family} '{method.method}' fails") if is_users(method) else nullcontext()
+
+
 def _run_file(path: Path) -> ModuleType:
     """Once for each content, and from that content, so that neither a cache nor a stale class can answer."""
     source = path.read_bytes()
@@ -84,7 +93,7 @@ def _keeping_built_ins(place: str) -> Iterator[None]:
         method
         for family in Method.__subclasses__()
         for method in family.registered().values()
-        if method.__module__.startswith("proofmark.components.")
+        if not is_users(method)
     ]
     try:
         yield

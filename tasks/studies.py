@@ -10,6 +10,7 @@ from proofmark.components.models.load import Source, open_model
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.disturbance import Disturbance
 from proofmark.components.perturbations.scene import Scene
+from proofmark.components.plugins import answering_for
 from proofmark.components.studies.bench import Bench
 from proofmark.components.studies.methods.amplification import Amplification
 from proofmark.components.studies.study import Outcome, Study
@@ -68,7 +69,9 @@ def study_all(run: Run, intake: Intake, conditions: list[Condition]) -> list[Con
 @step("study", "study: {study.method}")
 def run_study(run: Run, bench: Bench, study: Study) -> None:
     started = perf_counter()
-    _keep(run, study, study.run(bench), started)
+    with answering_for(study):
+        outcome = study.run(bench)
+    _keep(run, study, outcome, started)
 
 
 @step("amplification")

@@ -16,6 +16,7 @@ from proofmark.components.assessment.intervals import (
     wilson,
 )
 from proofmark.components.assessment.metric import Metric, Proportion, Rows
+from proofmark.components.plugins import answering_for
 
 
 class Drop(BaseModel):
@@ -53,12 +54,14 @@ class View:
 
     def value(self, metric: Metric) -> float:
         if metric not in self._values:
-            self._values[metric] = float(metric.value(self.rows))
+            with answering_for(metric):
+                self._values[metric] = float(metric.value(self.rows))
         return self._values[metric]
 
     def resampled(self, metric: Metric) -> np.ndarray:
         if metric not in self._resampled:
-            self._resampled[metric] = metric.resampled(self.rows, self.resampling)
+            with answering_for(metric):
+                self._resampled[metric] = metric.resampled(self.rows, self.resampling)
         return self._resampled[metric]
 
     def estimates(self, metric: Metric) -> np.ndarray:

@@ -130,6 +130,10 @@ class Requirement(Settings):
         return self.metric.removesuffix(GAP) not in Metric.registered()
 
     @property
+    def _change(self) -> str:
+        return "drop" if Metric.registered().get(self.metric, Metric).higher_is_better else "rise"
+
+    @property
     def of_classes(self) -> bool:
         return self.metric == "recall" and self.divides_by(("class",))
 
@@ -152,8 +156,8 @@ class Requirement(Settings):
         forms = {
             "≥ {:g}": self.at_least,
             "≤ {:g}": self.at_most,
-            "drop ≤ {:g} points": self.max_drop_points,
-            "drop ≤ {:g}%": self.max_drop_percent,
+            self._change + " ≤ {:g} points": self.max_drop_points,
+            self._change + " ≤ {:g}%": self.max_drop_percent,
         }
         bounds = " and ".join(form.format(bound) for form, bound in forms.items() if bound is not None)
         return f"{self.metric} {bounds} ({' '.join(filter(None, where))}{f', {who}' if who else ''})"
@@ -202,13 +206,15 @@ class Requirement(Settings):
             ceiling = inf if self.at_most is None else self.at_most
             yield _Check("{:.4g}", one.value, one.ci, floor, ceiling, proportion)
         for bound, words, form in (
-            (self.max_drop_points, "a drop of {:.4g} points", "absolute"),
-            (self.max_drop_percent, "a drop of {:.4g}%", "relative"),
+            (self.max_drop_points, "{:.4g} points", "absolute"),
+            (self.max_drop_percent, "{:.4g}%", "relative"),
         ):
             if bound is not None:
                 value = getattr(one.drop, form, float("nan"))
                 low, high = getattr(one.drop, f"{form}_ci", (value, value))
-                yield _Check(words, 100 * value, (100 * low, 100 * high), -inf, bound)
+                yield _Check(
+                    f"a {self._change} of {words}", 100 * value, (100 * low, 100 * high), -inf, bound
+                )
 
     def _judgement(
         self, verdict: Verdict, reason: str, value: float | None = None, needed: int | None = None

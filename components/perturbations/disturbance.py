@@ -9,6 +9,7 @@ from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.perturbations.draws import Draws
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.perturbations.scene import Scene
+from proofmark.components.plugins import answering_for, is_users
 
 Normalisation = tuple[Tensor, Tensor]
 
@@ -57,7 +58,10 @@ class Disturbance:
 
     def _disturb(self, x: Tensor, position: np.ndarray, level: float, repeat: int) -> Tensor:
         draws = Draws(self._seed, self.perturbation.method, repeat, position, self._device)
-        made = self.perturbation.apply(self._own(x), level, draws, self.scene)
+        # A user's method may work in place, which must not spoil the batch for the next level.
+        own = x.to(self._device, copy=is_users(self.perturbation))
+        with answering_for(self.perturbation):
+            made = self.perturbation.apply(own, level, draws, self.scene)
         if not isinstance(made, Tensor) or made.shape != x.shape:
             label = self.perturbation.label
             raise InputError(f"The perturbation '{label}' must return a tensor of its input's shape.")
@@ -65,11 +69,6 @@ class Disturbance:
         if self.perturbation.stays_valid and not self._normalisation:
             made = self._valid(x, made)
         return made if self._free is None else torch.where(self._free, made, x)
-
-    def _own(self, x: Tensor) -> Tensor:
-        """A user's method may work in place, which must not spoil the batch for the next level."""
-        ours = type(self.perturbation).__module__.startswith(Perturbation.package)
-        return x.to(self._device, copy=not ours)
 
     def _valid(self, x: Tensor, made: Tensor) -> Tensor:
         """Within the range, and for tables and series also on the grid of whole-number columns."""

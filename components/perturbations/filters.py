@@ -43,7 +43,7 @@ def convolve(x: Tensor, kernels: Sequence[np.ndarray]) -> Tensor:
     rows, columns = _padding(x, kernels)
     # On running sums down the columns, a flat kernel such as a disk needs only the taps at its edge.
     edge = -np.diff(kernels[0], axis=0, prepend=0, append=0)
-    summed = np.count_nonzero(edge) + _COST_OF_SUMS < np.count_nonzero(kernels[0])
+    summed = bool(np.count_nonzero(edge) + _COST_OF_SUMS < np.count_nonzero(kernels[0]))
     offsets, weights, ends = [], [], [0]
     for kernel in (edge if summed else kernels[0], *kernels[1:]):
         down, across = kernel.nonzero()

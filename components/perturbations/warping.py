@@ -30,12 +30,16 @@ def _warp(images: np.ndarray, sources: np.ndarray) -> np.ndarray:
     count, channels, height, width = images.shape
     made = np.empty((count, channels, height * width), np.float32)
     corner, weights = np.empty(height * width, np.uint32), np.empty((4, height * width), np.float32)
+    a = np.empty(height * width, np.float32)
+    b, c, d = a[1:], a[width:], a[width + 1 :]
     for image in range(count):
         _neighbours(sources[image], height, width, corner, weights)
         p, q, r, s = weights[0], weights[1], weights[2], weights[3]
         for channel in range(channels):
-            a, out = images[image, channel].ravel(), made[image, channel]
-            b, c, d = a[1:], a[width:], a[width + 1 :]
+            # Copied in order first: slanted reads from memory would defeat the prefetcher.
+            plane, out = images[image, channel].ravel(), made[image, channel]
+            for i in range(len(plane)):
+                a[i] = plane[i]
             for i in range(len(out)):
                 at = corner[i]
                 out[i] = p[i] * a[at] + q[i] * b[at] + r[i] * c[at] + s[i] * d[at]

@@ -160,7 +160,7 @@ def test_a_moving_average_is_deaf_to_its_zeros():
     average = subject_for(
         lambda x: x[..., -4:].mean(2), RANDOM.normal(size=(30, 1, 8)), problem=Regression(), input_range=None
     )
-    found, outcome = study(bench_for(average), "frequency_response", bands=5)
+    _, outcome = study(bench_for(average), "frequency_response", bands=5)
     assert [error < 1e-6 for _, error in outcome.plots[0].series["with noise"]] == [
         False,
         False,

@@ -117,3 +117,15 @@ def test_disturbed_weights_hurt_and_leave_the_model_as_it_was(method):
 def test_what_cannot_run_is_refused(method, settings, message):
     with pytest.raises(InputError, match=message):
         sweep(subject_for(threshold, FIVE_X, FIVE_Y), method, **settings)
+
+
+@pytest.mark.parametrize(
+    ("result", "message"), [(lambda x: x[0], "input's shape"), (lambda x: x[9], "'odd' fails")]
+)
+def test_a_users_broken_method_is_bad_input(result, message):
+    class Odd(Perturbation):
+        def apply(self, x, level, draws, scene):
+            return result(x)
+
+    with pytest.raises(InputError, match=message):
+        sweep_perturbation(Odd(method="odd", levels=1), subject_for(threshold, FIVE_X, FIVE_Y), 0)
