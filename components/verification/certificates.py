@@ -19,7 +19,7 @@ from proofmark.components.subject import Subject
 from proofmark.components.threat import Domain
 from proofmark.components.verification.bounds.zonotopes import relevance
 from proofmark.components.verification.deadline import Deadline
-from proofmark.components.verification.fidelity import cushion
+from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion
 from proofmark.components.verification.graph.importer import import_onnx
 from proofmark.components.verification.questions import Certificate
 from proofmark.components.verification.ranges import output_range
@@ -60,11 +60,14 @@ def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Con
 
 
 def _samples(setting: Setting, batch: Batch) -> tuple[list[Sample], Tensor]:
-    outputs, samples = setting.subject.judge.outputs(batch.x), []
+    model, samples = setting.subject.model, []
+    outputs = setting.subject.judge.outputs(batch.x)
+    theirs = outputs if model.before_activation is None else model.graph_scores(batch.x)
     for row, position in enumerate(batch.position.tolist()):
-        x, y, theirs = (part[row : row + 1] for part in (batch.x, batch.y, outputs))
-        ours = setting.network(x.flatten(1).to(setting.subject.device, torch.float64))
-        samples.append(Sample(setting, position, x, y, theirs, cushion(ours, theirs)))
+        rows = slice(row, row + 1)
+        ours = setting.network(batch.x[rows].flatten(1).to(setting.subject.device, torch.float64))
+        room = cushion(ours, theirs[rows]) + (0.0 if model.before_activation is None else PROBABILITY_TIE)
+        samples.append(Sample(setting, position, batch.x[rows], batch.y[rows], outputs[rows], room))
     return samples, outputs
 
 

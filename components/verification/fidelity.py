@@ -5,6 +5,8 @@ from torch import Tensor
 
 from proofmark.components.errors import Unsupported
 
+PROBABILITY_TIE = 2.0**-21
+"""Logits this close may give the same float32 probability."""
 _FLOAT32 = 2.0**-22
 _MISMATCH = 1e-3
 

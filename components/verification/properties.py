@@ -1,6 +1,7 @@
 """Decides a VNN-LIB property of an ONNX model."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -12,12 +13,12 @@ import onnx
 import torch
 from torch import Tensor
 
-from proofmark.components.errors import InputError
+from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.models.onnx_runtime import OnnxRuntime
 from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.decision import decide
-from proofmark.components.verification.fidelity import cushion
+from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion
 from proofmark.components.verification.formulas import Constraint
 from proofmark.components.verification.graph.importer import Imported, declared_shape, import_onnx
 from proofmark.components.verification.questions import Property
@@ -42,7 +43,18 @@ INVERTED = (
 
 def preflight(proto: onnx.ModelProto) -> None:
     """Raise `Unsupported` if the verifier cannot take the model."""
-    import_onnx(proto)
+    *per_sample, whole = _shapes(proto)
+    for shape in per_sample:
+        with suppress(Unsupported):
+            import_onnx(proto, shape)
+            return
+    import_onnx(proto, whole)
+
+
+def _shapes(proto: onnx.ModelProto) -> list[tuple[int, ...]]:
+    """What X_i may index: one sample, if the first axis is a fixed batch size, or else the whole input."""
+    declared = declared_shape(proto)
+    return [(1, *declared[1:]), declared] if len(declared) > 1 and declared[0] > 1 else [declared]
 
 
 def check_property(
@@ -87,8 +99,7 @@ class Instance:
         cls, specification: Specification, proto: onnx.ModelProto, replay: Replay | None, device: str
     ) -> "Instance":
         declared = declared_shape(proto)
-        shapes = [declared, (1, *declared[1:])] if len(declared) > 1 else [declared]
-        shape = next((shape for shape in shapes if prod(shape) == specification.inputs), None)
+        shape = next((shape for shape in _shapes(proto) if prod(shape) == specification.inputs), None)
         if shape is None:
             raise InputError(
                 f"{specification.path} declares {specification.inputs} inputs, but the model takes {prod(declared)}."
@@ -157,7 +168,7 @@ class Instance:
         exact = torch.from_numpy(points).to(region.lower)
         room = cushion(network(exact), torch.from_numpy(np.stack([self.run(point) for point in points])))
         if logits is not None and all(map(_compares_two_outputs, rows.values())):
-            network, room = logits, 4 * room.max() + 2.0**-20 * logits(exact).abs().amax(0)
+            network, room = logits, PROBABILITY_TIE + 4 * room.max() + 2.0**-20 * logits(exact).abs().amax(0)
         room = on_outputs.abs() @ room
         bias = room.new_tensor([float(row.constant) for row in rows.values()]) - room
         margins = network.followed_by(on_outputs, bias, on_inputs if on_inputs.any() else None)

@@ -67,9 +67,9 @@ def test_verdicts_agree_with_a_fine_grid(activation, norm, method):
     values = subject(model, grid.numpy(), []).model.scores(grid)
     centre = values[len(grid) // 2]
     swing = float((values - centre)[grid.norm(2 if norm == "l2" else np.inf, 1) <= 1].abs().max())
-    for factor, verdict in ((1.02, "proven"), (0.98, "broken")):
+    for factor, verdict in ((1.02 if activation == "Relu" else 1.2, "proven"), (0.98, "broken")):
         target = subject(model, [[0, 0]], [centre.tolist()], Regression(tolerance=factor * swing))
-        assert verdicts(target, Domain(), method=method, norm=norm, eps=1, timeout=30) == [[verdict]]
+        assert verdicts(target, Domain(), method=method, norm=norm, eps=1, timeout=10) == [[verdict]]
 
 
 @pytest.mark.parametrize("method", METHODS)

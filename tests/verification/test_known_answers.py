@@ -122,7 +122,7 @@ def test_bounds_on_a_linear_model_are_exact(method):
     ],
 )
 def test_radius_bracket(x, norm, radius):
-    question = Certificate(norm=norm, eps=0.4, radius=True, radius_steps=14)
+    question = Certificate(norm=norm, eps=0.4, radius=True, radius_steps=24)
     [row] = certify(question, subject(L, [x], [0]), Domain(0, 1))[0].rows.itertuples()
     assert radius - 1e-4 < row.proven_radius < radius < row.broken_radius + 1e-7 < radius + 1e-4
 

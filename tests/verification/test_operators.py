@@ -147,7 +147,7 @@ def test_operator(name, monkeypatch):
         point = verifier.bounds(net, box(centre, centre), NEVER)
         torch.testing.assert_close(torch.cat([point.lower[-1], point.upper[-1]]), net(centre).expand(2, -1))
     dense_rows = crown.crown_bounds(net, region)
-    monkeypatch.setattr(crown, "DENSE_ENTRIES", 0)
+    monkeypatch.setattr("proofmark.components.verification.bounds.batches.SPARSE_FROM", 0)
     monkeypatch.setattr("proofmark.components.verification.bounds.coefficients.DENSE_FROM", 2)
     torch.testing.assert_close(crown.crown_bounds(net, region).lower[-1], dense_rows.lower[-1])
     smaller = reduce_network(net, region, dense_rows, torch.ones(2, dtype=torch.bool), NEVER)
@@ -237,7 +237,31 @@ def test_torch_exports_with_a_fixed_batch(tmp_path, dynamo):
     torch.onnx.export(
         Exported().eval(), (torch.zeros(4, 1, 8, 8),), tmp_path / "m.onnx", dynamo=dynamo, verbose=False
     )
+    preflight(load(tmp_path / "m.onnx"))
     assert_matches_runtime(load(tmp_path / "m.onnx"), (1, 1, 8, 8))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("axes", [1, 2])
+def test_keras_exports(tmp_path, monkeypatch, axes):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    keras = pytest.importorskip("keras")
+    keras.utils.set_random_seed(0)
+
+    def layer(name, *settings, **options):
+        return getattr(keras.layers, name.format(axes))(*settings, **options)
+
+    shape = (*[8] * axes, 3)
+    x = keras.Input(shape)
+    y = layer("Conv{}D", 4, 3, strides=2, padding="same", activation="relu")(layer("Rescaling", 2, -1)(x))
+    y = layer("ReLU", 6)(layer("BatchNormalization")(y)) + y
+    y = layer("MaxPooling{}D", 2, 1)(layer("ZeroPadding{}D")(layer("LeakyReLU")(y)))
+    y = layer("AveragePooling{}D", 2)(y)
+    y = layer("Concatenate")([layer("Flatten")(y), layer("GlobalAveragePooling{}D")(y)])
+    model = keras.Model(x, layer("Dense", 3, "softmax")(layer("Dropout", 0.5)(layer("Dense", 5, "tanh")(y))))
+    model(np.zeros((1, *shape), np.float32))
+    model.export(tmp_path / "m.onnx", format="onnx", verbose=False)
+    assert_matches_runtime(load(tmp_path / "m.onnx"))
 
 
 def test_real_models(shared_data):

@@ -14,6 +14,7 @@ from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.verification.methods.crown import Crown
 from proofmark.components.verification.questions import Certificate, Property
 from proofmark.components.verification.records import PropertyRecord
+from proofmark.components.verification.task import Task
 from proofmark.components.verification.verifier import Verifier
 from proofmark.components.verification.vnnlib import read_vnnlib
 
@@ -242,3 +243,13 @@ def test_questions_are_checked_without_heavy_imports():
         "questions.Certificate(eps=1).verifier; print({'torch', 'numba', 'onnx', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("scale", [1e-14, 1e12])
+def test_the_scale_of_a_layer_changes_no_verdict(check, monkeypatch, method, scale):
+    model = dense((scale * np.array([[1, 1], [1, -1]]), [0, 0]), (np.ones((1, 2)) / scale, [0]))
+    square = bounds_text([-1, -1], [1, 1])
+    assert check(model, square + "(assert (>= Y_0 4.1))", method, 2, 1).result == "proven"
+    monkeypatch.setattr(Task, "offer", lambda *_: None)
+    assert check(model, square + "(assert (>= Y_0 1.9))", method, 2, 1, timeout=0.3).result == "undetermined"

@@ -22,7 +22,6 @@ from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.activations import ROUNDING, Lines, Relaxation
 from proofmark.components.verification.graph.network import Network
 
-
 _BATCH_ENTRIES = 2**20
 
 

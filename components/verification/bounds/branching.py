@@ -30,7 +30,11 @@ def _costs(dual: Dual, tuned: Tuned) -> tuple[Tensor, Tensor]:
         lower, upper, a = rows.lower[:, span], rows.upper[:, span], tuned.coefficients[:, span]
         lines = family.lines(rows.alpha[:, span])
         cuts[:, span] = kind.cut(lower, upper)
-        for z, share in ((cuts[:, span], 0.65), (tuned.z[:, span].clamp(lower, upper), 0.35)):
+        gauges = kind.gauges(lower, upper)
+        for z, share in [
+            *((z, 0.65 / len(gauges)) for z in gauges),
+            (tuned.z[:, span].clamp(lower, upper), 0.35),
+        ]:
             costs[:, span] += share * a * (kind(z) - lines.taken(a, z))
     return costs.nan_to_num(0.0).clamp(min=0), cuts
 

@@ -19,8 +19,15 @@ Rows = Any
 
 DENSE_FROM = 0.04
 """The share of non-zero coefficients from which dense arithmetic is quicker."""
+MOST_ENTRIES = 2**20
+"""How many coefficients are carried at a time."""
+FEWEST_ROWS = 16
 _BLOCK = 2**23
 """How many entries of a convolution's matrix are spelled out at a time."""
+
+
+class TooManyRows(Exception):
+    """Sparse rows have filled up, and must be taken in smaller batches."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class SparseRows:
         return cls(sparse.csr_array(parts, (len(index), size)))
 
     def dense(self) -> Tensor:
+        self._check(self.matrix.shape[0] * self.matrix.shape[1])
         return torch.from_numpy(self.matrix.toarray())
 
     def abs(self) -> SparseRows:
@@ -62,14 +70,21 @@ class SparseRows:
 
     def through(self, operator: Operator) -> Rows:
         count, size = self.matrix.shape
+        self._check(count * operator.weight.shape[1] if isinstance(operator, Dense) else self.matrix.nnz)
         if isinstance(operator, Dense):
             return torch.from_numpy(self.matrix @ operator.weight.numpy())
         if self.matrix.nnz > DENSE_FROM * count * size:
             return operator.backward(self.dense())
-        used = np.flatnonzero(np.bincount(self.matrix.indices, minlength=size))
+        touched = np.zeros(size, bool)
+        touched[self.matrix.indices] = True
+        used = np.flatnonzero(touched)
         block = max(1, _BLOCK // operator.weight[0].numel()) if isinstance(operator, Conv) else size
         parts = np.split(used, range(block, len(used), block))
         return SparseRows(reduce(add, (self.matrix[:, part] @ operator.rows(part) for part in parts)))
+
+    def _check(self, entries: int) -> None:
+        if entries > MOST_ENTRIES and self.matrix.shape[0] > FEWEST_ROWS:
+            raise TooManyRows
 
     def _holding(self, data: np.ndarray) -> SparseRows:
         return SparseRows(

@@ -6,6 +6,7 @@ What remains is a few matrices between the inputs that vary and the neurons that
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from proofmark.components.verification.bounds.batches import in_batches, in_patches
 from proofmark.components.verification.bounds.coefficients import Rows, SparseRows, densely, pass_back
-from proofmark.components.verification.bounds.crown import in_patches, picking
 from proofmark.components.verification.bounds.intervals import Bounds
 from proofmark.components.verification.bounds.region import Region, dot
 from proofmark.components.verification.deadline import Deadline
@@ -97,10 +98,16 @@ class _Reduction:
         return first and int(live.sum()) * (inputs + bending_later) < inputs * bending_later
 
     def _layer(self, at: int, index: Tensor) -> Layer:
-        parts = [
-            self._unfold(at, rows)
-            for _, rows in picking(self._network, at, index, self._fixed.new_ones(len(index)))
-        ]
+        signs, parts = self._fixed.new_ones(len(index)), []
+        for _, part in in_batches(partial(self._unfold, at), self._network, at, index, signs, self._deadline):
+            self._weights += sum(
+                block.matrix.nnz if isinstance(block, SparseRows) else block.numel()
+                for block in part[0].values()
+            )
+            if self._weights > MOST_WEIGHTS:
+                raise _TooLarge
+            parts.append(part)
+        self._deadline.check()
         blocks, bias, error = zip(*parts, strict=True)
         terms = [
             (number, operator)
@@ -111,7 +118,6 @@ class _Reduction:
 
     def _unfold(self, at: int, a: Rows) -> tuple[dict[int, Rows], Tensor, Tensor]:
         """a·z as coefficients on what is kept, a bias, and the rounding allowance of what is not."""
-        self._deadline.check()
         pending, blocks = {at: a}, {}
         bias = error = dot(a, torch.zeros_like(self._network.layers[at].bias))
         for index in range(at, -1, -1):
@@ -119,7 +125,10 @@ class _Reduction:
                 continue
             a, layer = pending.pop(index), self._network.layers[index]
             if index in self._kept:
-                blocks[index] = self._columns(a, self._kept[index])
+                kept = self._kept[index]
+                blocks[index] = (
+                    SparseRows(a.matrix[:, kept.numpy()]) if isinstance(a, SparseRows) else a[:, kept]
+                )
             if index in self._passes:
                 passes = self._passes[index]
                 a = a.weighed(passes, passes) if isinstance(a, SparseRows) else a * passes
@@ -128,13 +137,6 @@ class _Reduction:
             for source, operator in layer.terms:
                 pass_back(pending, source, a, operator)
         return blocks, bias, error
-
-    def _columns(self, a: Rows, index: Tensor) -> Rows:
-        block = SparseRows(a.matrix[:, index.numpy()]) if isinstance(a, SparseRows) else a[:, index]
-        self._weights += block.matrix.nnz if isinstance(block, SparseRows) else block.numel()
-        if self._weights > MOST_WEIGHTS:
-            raise _TooLarge
-        return block
 
 
 def _stacked(blocks: list[Rows]) -> Operator | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -108,7 +108,7 @@ class Region:
         return (-pull / price).clamp(least, most), price
 
 
-def dot(a: Tensor, vector: Tensor) -> Tensor:
+def dot(a: Any, vector: Tensor) -> Tensor:
     """Each row of `a` times the vector, which is shared by the rows or has a row for each."""
     if vector.ndim == 1 or vector.shape[-2] > 1:
         return a @ vector if vector.ndim == 1 else torch.linalg.vecdot(a, vector)

@@ -66,6 +66,10 @@ class Activation(ABC):
         """Where to split the interval."""
 
     @abstractmethod
+    def gauges(self, lower: Tensor, upper: Tensor) -> list[Tensor]:
+        """The points at which to measure how loose a line is."""
+
+    @abstractmethod
     def band(self, lower: Tensor, upper: Tensor) -> Lines:
         """Two parallel lines: the zonotope rule (DeepZ, Singh 2018)."""
 
@@ -90,6 +94,9 @@ class Relu(Activation):
 
     def cut(self, lower: Tensor, upper: Tensor) -> Tensor:
         return torch.zeros_like(lower)
+
+    def gauges(self, lower: Tensor, upper: Tensor) -> list[Tensor]:
+        return [self.cut(lower, upper)]
 
     def band(self, lower: Tensor, upper: Tensor) -> Lines:
         triangle = Triangle(lower, upper)
@@ -132,6 +139,9 @@ class Curve(Activation):
 
     def cut(self, lower: Tensor, upper: Tensor) -> Tensor:
         return (lower + upper) / 2
+
+    def gauges(self, lower: Tensor, upper: Tensor) -> list[Tensor]:
+        return [lower.lerp(upper, share) for share in (0.1, 0.5, 0.9)]
 
     def band(self, lower: Tensor, upper: Tensor) -> Lines:
         slope = self.derivative(lower).minimum(self.derivative(upper))

@@ -179,7 +179,7 @@ class Builder:
     def settle(self, x: Affine) -> int:
         """Give `x` a layer of its own, for this and every later use, and return its number."""
         plain = len(x.terms) == 1 and all(
-            _is_diagonal(term) and (term == 1).all() for term in x.terms.values()
+            _is_diagonal(term) and np.all(term == 1) for term in x.terms.values()
         )
         if not plain or x.bias.any():
             settled = self._append(_layer(x))

@@ -15,7 +15,9 @@ from proofmark.components.verification.graph.rules import RULES
 from proofmark.components.verification.graph.step import Refusal, Step
 
 _STANDARD = ("", "ai.onnx")
-_FLOATS = {onnx.TensorProto.FLOAT: np.float32, onnx.TensorProto.DOUBLE: np.float64}
+_MISFITS = (ValueError, LookupError, TypeError, AttributeError, AssertionError, RuntimeError)
+"""What numpy and onnx raise for a node whose inputs do not fit it."""
+_FLOATS: dict[int, type] = {onnx.TensorProto.FLOAT: np.float32, onnx.TensorProto.DOUBLE: np.float64}
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def import_onnx(
     logits = walk.build.logits.get(output.base) if output.in_order else None
     return Imported(
         network.to(device),
-        logits and walk.build.network(logits).to(device),
+        None if logits is None else walk.build.network(logits).to(device),
         shape,
         _FLOATS[entry.type.tensor_type.elem_type],
     )
@@ -81,7 +83,7 @@ class _Walk:
         for position, node in enumerate(graph.node):
             try:
                 results = self._results(node, values)
-            except (Refusal, ValueError, KeyError, IndexError, TypeError, RuntimeError) as error:
+            except (Refusal, *_MISFITS) as error:
                 reason = error if isinstance(error, Refusal) else f"it does not fit its inputs ({error!r})"
                 raise Unsupported(
                     f"The verifier cannot take node '{node.name or position}' "

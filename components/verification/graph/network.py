@@ -80,6 +80,10 @@ class Network:
     def convolutional(self) -> bool:
         return any(isinstance(operator, Conv) for layer in self.layers for _, operator in layer.terms)
 
+    @property
+    def trainable(self) -> bool:
+        return any(operator.weight.requires_grad for layer in self.layers for _, operator in layer.terms)
+
     @cached_property
     def single(self) -> Network:
         """In float32, for searches whose result is confirmed afterwards."""
@@ -115,6 +119,10 @@ class Network:
                 part = operator.backward(a)
                 pending[source] = pending[source] + part if source in pending else part
         return pending[0] if pending else torch.zeros_like(trace[0])
+
+    def activated(self) -> np.ndarray:
+        """Which neurons, in the order of `matrix`, have an activation."""
+        return np.concatenate([np.full(layer.size, layer.activation is not None) for layer in self.layers])
 
     def matrix(self) -> sparse.csr_array:
         """All weights, with the neurons of all layers numbered in a row."""

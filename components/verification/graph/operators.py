@@ -20,6 +20,8 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class Operator(ABC):
+    weight: Tensor
+
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
         """W·x."""
@@ -86,7 +88,8 @@ class Diagonal(Operator):
     def forward(self, x: Tensor) -> Tensor:
         return x * self.weight
 
-    backward = forward
+    def backward(self, a: Tensor) -> Tensor:
+        return a * self.weight
 
     def changed(self, change: Change) -> Diagonal:
         return Diagonal(change(self.weight))

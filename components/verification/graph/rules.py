@@ -185,7 +185,7 @@ def _matrix_product(build: Builder, x: Any, y: Any) -> Symbol:
     return Symbol.of(build.mapped(matrix, build.flat(x)), (*x.shape[:-1], *y.shape[1:]))
 
 
-def _transposed(x: Value) -> Value:
+def _transposed(x: Any) -> Any:
     if len(x.shape) < 2:
         return x
     return x.at(x.index.swapaxes(-1, -2)) if isinstance(x, Symbol) else x.T
@@ -230,7 +230,7 @@ def _convolve(step: Step) -> Symbol:
 
     conv = Conv(
         torch.from_numpy(weight.reshape(*weight.shape[:2], *planar(weight.shape[2:], 1))),
-        (x.shape[1], *planar(x.shape[2:], 1)),
+        (x.shape[1], *planar(x.shape[2:], 1)),  # type: ignore[arg-type]
         planar(strides, 1),
         planar(pads[0], 0) + planar(pads[1], 0),
         planar(dilations, 1),
@@ -259,7 +259,7 @@ def _windows(step: Step) -> np.ndarray:
         overhang = -(size - extent) % strides
         overhang *= size + overhang - extent < size - pads[1]  # No window starts in the padding at the end.
         index = np.pad(index, [*whole, *((0, extra) for extra in overhang)], constant_values=_OVERHANG)
-    windows = sliding_window_view(index, tuple(extent), tuple(range(2, index.ndim)))  # type: ignore[call-overload]
+    windows: Any = sliding_window_view(index, tuple(extent), tuple(range(2, index.ndim)))
     windows = windows[(..., *(slice(None, None, stride) for stride in (*strides, *dilations)))]
     return windows.reshape(*windows.shape[: index.ndim], -1)
 

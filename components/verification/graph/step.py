@@ -50,6 +50,8 @@ class Step:
         node.domain = ""
         node.input[:] = ["" if value is None else f"input{at}" for at, value in enumerate(inputs)]
         feed = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
-        ends = ([onnx.ValueInfoProto(name=name) for name in names if name] for names in (feed, node.output))
-        graph = onnx.helper.make_graph([node], "node", *ends)
+        given, results = (
+            [onnx.ValueInfoProto(name=name) for name in names if name] for names in (feed, node.output)
+        )
+        graph = onnx.helper.make_graph([node], "node", given, results)
         return [np.asarray(result) for result in ReferenceEvaluator(graph, {"": self.opset}).run(None, feed)]

@@ -62,9 +62,7 @@ def lay_out(network: Network, cases: Tensor) -> kernel.Circuit:
         matrix.data,
         torch.cat([layer.bias for layer in layers]).numpy(force=True)[order],
         torch.cat(errors).numpy(force=True)[order],
-        np.repeat([layer.activation is not None for layer in layers], [layer.size for layer in layers])[
-            order
-        ],
+        network.activated()[order],
         np.searchsorted(case, np.arange(len(cases) + 1)),
         number[margins].astype(np.int64),
     )

@@ -17,12 +17,9 @@ _VERY_FEW_INPUTS = 10
 def escalate(task: Task) -> bool:
     probe(task)
     varying = len(task.region.free)
-    if varying <= FEW_INPUTS and task.region.ball is None or varying <= _VERY_FEW_INPUTS:
+    if varying <= (FEW_INPUTS if task.region.ball is None else _VERY_FEW_INPUTS):
         task.note(f"only {varying} inputs vary, so the input box is split first")
-        return _take_turns(
-            task,
-            [(InputSearch(task), 2.0 if varying <= _VERY_FEW_INPUTS else 0.1), (NeuronSearch(task), 0.3)],
-        )
+        return _take_turns(task, 2.0 if varying <= _VERY_FEW_INPUTS else 0.1, 0.3)
     task.note(f"{varying} inputs vary, so bounds come first and then neurons are split")
     if _quick_bound(task):
         return True
@@ -42,11 +39,12 @@ def _quick_bound(task: Task) -> bool:
     return task.refute(lower.fmax(bounds.lower[-1]), "crown on intervals")
 
 
-def _take_turns(task: Task, searches: list[tuple[InputSearch | NeuronSearch, float]]) -> bool:
-    """Give each search its seconds, and twice as many the next time, until one comes to an end."""
-    while True:
-        for search, seconds in searches:
-            task.deadline.check()
-            if (proven := search.run(task.deadline.within(seconds))) is not None:
-                return proven
-        searches = [(search, 2 * seconds) for search, seconds in searches]
+def _take_turns(task: Task, input_seconds: float, neuron_seconds: float) -> bool:
+    """Split inputs and neurons by turns, each twice as long as before."""
+    inputs, neurons, factor = InputSearch(task), NeuronSearch(task), 1
+    while (proven := inputs.run(task.deadline.within(factor * input_seconds))) is None:
+        task.deadline.check()
+        if (proven := neurons.run(task.deadline.within(factor * neuron_seconds))) is not None:
+            return proven or bool(inputs.run(task.deadline))
+        factor *= 2
+    return proven

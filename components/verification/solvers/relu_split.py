@@ -26,7 +26,7 @@ class Root:
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self.bounds = crown_bounds(task.network, task.region, task.deadline.share(0.7))
+        self.bounds = crown_bounds(task.network, task.region, task.deadline)
         task.refute(self.bounds.lower[-1], "crown")
         self.open: list[Tuned] = []
 

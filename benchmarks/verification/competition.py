@@ -1,6 +1,6 @@
 """Time Proofmark's verifier beside its peers on VNN-COMP families.
 
-    python benchmarks/verification.py DATA acasxu --cap 30 --peer 'nnenum=run-nnenum {onnx} {vnnlib} {cap}'
+    python benchmarks/verification/competition.py DATA acasxu --cap 30 --peer 'nnenum=CMD {onnx} {vnnlib} {cap}'
 
 DATA holds one folder per family, each with an `instances.csv` that has an `expected` column.
 A peer is a command template over {onnx}, {vnnlib}, {cap} and {family}. Its last line of output must be
@@ -20,27 +20,34 @@ from pathlib import Path
 import pandas as pd
 
 OURS = "proofmark"
-COLUMNS = ["family", "onnx", "vnnlib", "expected", "cap", "tool", "verdict", "seconds", "peak_mb"]
-Tool = Callable[[Path, Path, float], tuple[str, float, float]]
+COLUMNS = ["family", "onnx", "vnnlib", "expected", "cap", "tool", "verdict", "seconds", "peak_mb", "loading"]
+Outcome = tuple[str, float, float, float]
+"""The last four columns. `loading` is the time to read the files, where that is not part of `seconds`."""
+Tool = Callable[[Path, Path, float], Outcome]
 
 
 def peak_mb(who: int) -> float:
     return resource.getrusage(who).ru_maxrss / 1024
 
 
-def run_ours(onnx: Path, vnnlib: Path, cap: float) -> tuple[str, float, float]:
+def run_ours(onnx: Path, vnnlib: Path, cap: float) -> Outcome:
     from proofmark.components.verification.competition import run_instance
 
     result = run_instance(onnx, vnnlib, cap)
-    return result.verdict, result.solve_seconds, peak_mb(resource.RUSAGE_SELF)
+    return (
+        result.verdict,
+        result.solve_seconds,
+        peak_mb(resource.RUSAGE_SELF),
+        result.seconds - result.solve_seconds,
+    )
 
 
-def run_peer(template: str, onnx: Path, vnnlib: Path, cap: float) -> tuple[str, float, float]:
+def run_peer(template: str, onnx: Path, vnnlib: Path, cap: float) -> Outcome:
     fields = {"onnx": onnx, "vnnlib": vnnlib, "cap": cap, "family": onnx.parents[1].name}
     command = [word.format(**fields) for word in shlex.split(template)]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
     verdict, seconds = run.stdout.split()[-2:] if run.returncode == 0 else ("error", str(cap))
-    return verdict, float(seconds), peak_mb(resource.RUSAGE_CHILDREN)
+    return verdict, float(seconds), peak_mb(resource.RUSAGE_CHILDREN), 0.0
 
 
 def measure(folder: Path, tools: dict[str, Tool], cap: float, every: int, results: Path) -> None:
@@ -65,7 +72,7 @@ def summarise(rows: pd.DataFrame) -> pd.DataFrame:
     )
     key = ["family", "onnx", "vnnlib", "cap"]
     rows = rows.merge(
-        rows[rows.tool == OURS][[*key, "decided", "seconds"]], "left", key, suffixes=("", "_ours")
+        rows[rows.tool == OURS][[*key, "decided", "seconds", "loading"]], "left", key, suffixes=("", "_ours")
     )
     return rows.groupby(["family", "tool"]).apply(_totals)
 
@@ -80,6 +87,7 @@ def _totals(rows: pd.DataFrame) -> pd.Series:
             "seconds": rows.seconds.sum(),
             "ours decided": rows.decided_ours.eq(True).sum(),
             "ours seconds": rows.seconds_ours.sum(),
+            "ours loading": rows.loading_ours.sum(),
             "both: seconds": both.seconds.sum(),
             "both: ours": both.seconds_ours.sum(),
             "both: ratio": both.seconds.sum() / both.seconds_ours.sum() if len(both) else None,
