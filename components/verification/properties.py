@@ -19,7 +19,7 @@ from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.decision import decide
 from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion
-from proofmark.components.verification.formulas import Constraint
+from proofmark.components.verification.formulas import Constraint, Limit
 from proofmark.components.verification.graph.importer import Imported, declared_shape, import_onnx
 from proofmark.components.verification.questions import Property
 from proofmark.components.verification.records import (
@@ -119,7 +119,7 @@ class Instance:
         """Every box must be proven. Each gets a share of the time first, so that a hard one hides no violation."""
         log, waiting, verdict = list(self.specification.notes), list(self.specification.alternatives), "unsat"
         for last_round in (False, True):
-            late = []
+            late: list[tuple[Limit, ...]] = []
             for position, limits in enumerate(waiting):
                 share = 1.0 if last_round else min(1.0, 1.5 / (len(waiting) - position))
                 box = self.specification.box(limits)
@@ -152,7 +152,7 @@ class Instance:
         return outcome
 
     def _task(self, box: Box, deadline: Deadline) -> Task:
-        region = Region(*(torch.from_numpy(end)[None].to(self.device) for end in box.ends()))
+        region = Region(*torch.from_numpy(np.stack(box.ends()))[:, None].to(self.device))
         rows = {row[:2]: row for case in box.cases for row in case}
         number = {key: at for at, key in enumerate(rows)}
         cases = np.zeros((len(box.cases), len(rows)), bool)
@@ -160,7 +160,7 @@ class Instance:
             cases[at, [number[row[:2]] for row in case]] = True
         network, logits = self.imported.network, self.imported.logits
         on_outputs, on_inputs = (self._matrix(list(rows.values()), letter) for letter in "YX")
-        points = (
+        points: np.ndarray = (
             torch.cat([region.centre, region.lower, region.upper])
             .numpy(force=True)
             .astype(self.imported.dtype)

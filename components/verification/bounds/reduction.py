@@ -92,7 +92,7 @@ class _Reduction:
         return result, narrowed
 
     def _is_bottleneck(self, at: int, live: Tensor, bending_later: int) -> bool:
-        """Whether going through all live neurons of a dense first layer beats a row from the input for each later one."""
+        """Whether all live neurons of a dense first layer cost less than a row from the input for each later one."""
         terms, inputs = self._network.layers[at].terms, len(self._kept[0])
         first = len(self._passes) == 0 and all(isinstance(operator, Dense) for _, operator in terms)
         return first and int(live.sum()) * (inputs + bending_later) < inputs * bending_later

@@ -56,7 +56,7 @@ class Symbol:
         return Symbol(self.base, np.asarray(index))
 
 
-def gathering(index: np.ndarray, size: int, weight: np.ndarray | float = 1.0) -> sparse.csr_array:
+def _gathering(index: np.ndarray, size: int, weight: np.ndarray | float = 1.0) -> sparse.csr_array:
     """The matrix whose row i adds up weight × the entries index[i]. Negative entries are left out."""
     used = index >= 0
     values = np.broadcast_to(np.asarray(weight, float), index.shape)[used]
@@ -97,13 +97,18 @@ class Builder:
         return Network(tuple(_renumbered(layers[at], number) for at in number))
 
     def flat(self, x: Symbol) -> Affine:
-        return x.base if x.in_order else self.mapped(gathering(x.index.reshape(-1, 1), len(x.base)), x.base)
+        return x.base if x.in_order else self.gathered(x.at(x.index[..., None])).base
 
     def mapped(self, matrix: Matrix, x: Affine) -> Affine:
         """matrix·x."""
         if not all(_folds(matrix, term) for term in x.terms.values()):
             self.settle(x)
         return Affine({source: _product(matrix, term) for source, term in x.terms.items()}, matrix @ x.bias)
+
+    def gathered(self, windows: Symbol, weight: np.ndarray | float = 1.0) -> Symbol:
+        """The weighted sum over the last axis, without its negative entries."""
+        matrix = _gathering(windows.index.reshape(-1, windows.shape[-1]), len(windows.base), weight)
+        return Symbol.of(self.mapped(matrix, windows.base), windows.shape[:-1])
 
     def scaled(self, x: Symbol, factor: np.ndarray | float, shift: np.ndarray | float = 0.0) -> Symbol:
         """factor·x + shift, entry by entry, with broadcasting."""

@@ -1,5 +1,6 @@
 """One ONNX node during import, as its rule sees it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -55,3 +56,15 @@ class Step:
         )
         graph = onnx.helper.make_graph([node], "node", given, results)
         return [np.asarray(result) for result in ReferenceEvaluator(graph, {"": self.opset}).run(None, feed)]
+
+
+Rule = Callable[[Step], Any]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*operators: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(operators, function))
+        return function
+
+    return register

@@ -17,6 +17,7 @@ from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.network import Layer, Network
 from proofmark.components.verification.graph.operators import Diagonal
 from proofmark.components.verification.solvers import kernel
+from proofmark.components.verification.solvers.forms import Circuit, Forms, Scratch, compiled
 from proofmark.components.verification.task import Task
 
 _DEPTH = 48
@@ -27,7 +28,7 @@ _WORST_FIRST = 20_000
 """Beyond this many waiting boxes the newest go first, which bounds memory."""
 
 
-@kernel.compiled
+@compiled
 def _depth_first(starts: np.ndarray, sources: np.ndarray, roots: np.ndarray) -> np.ndarray:
     """The neurons that the roots need, each soon after its sources, so that a subtree's gaps lie together."""
     position, seen = starts[:-1].copy(), np.zeros(len(starts) - 1, np.bool_)
@@ -46,7 +47,7 @@ def _depth_first(starts: np.ndarray, sources: np.ndarray, roots: np.ndarray) -> 
     return order[:done]
 
 
-def lay_out(network: Network, cases: Tensor) -> kernel.Circuit:
+def lay_out(network: Network, cases: Tensor) -> Circuit:
     matrix, layers = network.matrix(), network.layers
     case, row = cases.numpy(force=True).nonzero()
     margins = matrix.shape[0] - network.outputs + row
@@ -56,7 +57,7 @@ def lay_out(network: Network, cases: Tensor) -> kernel.Circuit:
     number[order] = np.arange(len(order))
     matrix = matrix[order]
     errors = [torch.zeros_like(layer.bias) if layer.error is None else layer.error for layer in layers]
-    return kernel.Circuit(
+    return Circuit(
         matrix.indptr.astype(np.uint32),
         number[matrix.indices],
         matrix.data,
@@ -71,14 +72,14 @@ def lay_out(network: Network, cases: Tensor) -> kernel.Circuit:
 class Worker:
     """One thread's memory."""
 
-    def __init__(self, circuit: kernel.Circuit, inputs: int) -> None:
+    def __init__(self, circuit: Circuit, inputs: int) -> None:
         size, cases, rows = (
             len(circuit.bias),
             len(circuit.case_starts) - 1,
             np.diff(circuit.case_starts).max(),
         )
         self.circuit = circuit
-        self.forms = kernel.Forms(
+        self.forms = Forms(
             linear=np.empty((size, inputs + 1)),
             pool=np.empty(min(size * size, _POOL)),
             span=np.empty((size, 3), np.int64),
@@ -89,11 +90,10 @@ class Worker:
             owner=np.empty(size, np.int64),
             height=np.empty(size),
         )
-        self.work = kernel.Scratch(
+        self.work = Scratch(
             line=np.zeros(inputs + 1),
             on_gaps=np.zeros(size),
             alpha=np.zeros(size),
-            z=np.zeros(rows),
             t=np.zeros(size),
             point=np.ones(inputs + 1),
             part=np.empty((2, inputs)),

@@ -45,7 +45,7 @@ class Solver:
             np.isfinite(self._sizes).all() and np.isfinite(columns).all() and not np.isnan(rows).any()
         )
         self._highs: Any = highspy.Highs()  # Its type stubs lag behind it.
-        highs = self._highs
+        highs: Any = self._highs
         for name, value in _OPTIONS.items():
             highs.setOptionValue(name, value)
         scaled = (
