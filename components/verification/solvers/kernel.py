@@ -77,7 +77,8 @@ def _improve(forms: Forms, work: Scratch, margins: np.ndarray, gaps: int, rate: 
     if len(margins) > 1:
         top, largest = 0, -np.inf
         for row, i in enumerate(margins):
-            if (value := form_at(forms, i, work)) > largest:
+            value = form_at(forms, i, work)
+            if value > largest:
                 top, largest = row, value
         for row in range(len(margins)):
             work.mix[row] = (1 - rate / 2) * work.mix[row] + (rate / 2 if row == top else 0.0)
