@@ -8,6 +8,8 @@ import pandas as pd
 
 MAX_EXAMPLES = 1000
 """How many broken samples are kept for each condition."""
+_MOST_PARTS = 64
+"""A table for each small batch would take far more memory than its rows do."""
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Condition:
     def add_rows(self, position: np.ndarray, columns: dict[str, np.ndarray]) -> None:
         """Record a batch. `columns` are the problem's, and whatever the method adds."""
         self._parts.append(pd.DataFrame({"index": position, **columns}))
+        if len(self._parts) > _MOST_PARTS:
+            self._parts = [self.rows]
 
     def add_examples(self, position: np.ndarray, x: np.ndarray) -> None:
         room = MAX_EXAMPLES - len(self.examples)

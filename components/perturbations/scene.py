@@ -101,6 +101,8 @@ class Scene:
     @cached_property
     def categories(self) -> tuple[tuple[int, ...], ...]:
         """The places of each categorical column: one for a code, several for a one-hot group."""
+        if self.data.kind == "image":
+            return ()
         codes = [(place,) for place, each in enumerate(self.data.features) if each.kind == "category"]
         return (*codes, *self.domain.one_hot)
 
