@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
+from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -22,11 +23,12 @@ import onnx
 import onnxruntime
 import torch
 from attack_contenders import ORDERS, Job
+from onnx2pytorch import ConvertModel
 
 Contender = Callable[[Job, torch.nn.Module], contenders.Attacker]
 PGD_PEERS = (contenders.torchattacks, contenders.foolbox, contenders.art)
 SWEEPS = {"cifar10": tuple(steps / 255 for steps in (1, 2, 4, 8, 16)), "mnist": (0.05, 0.1, 0.2, 0.3, 0.4)}
-REPEAT_SECONDS = 5
+REPEAT_SECONDS = 3
 
 
 class Timing(NamedTuple):
@@ -37,8 +39,6 @@ class Timing(NamedTuple):
 
 def time_one(contender: Contender, job: Job, peers: Path) -> Timing:
     """The fastest of up to three runs. Imports and model conversion are left out for everyone."""
-    from onnx2pytorch import ConvertModel
-
     sys.path.append(str(peers))
     warnings.simplefilter("ignore")
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -116,7 +116,7 @@ def main() -> None:
     options = parser.parse_args()
 
     def run(contender: Contender, job: Job) -> Timing:
-        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        with ProcessPoolExecutor(1, get_context("fork")) as pool:
             return pool.submit(time_one, contender, job, options.peers).result()
 
     for work in options.work:

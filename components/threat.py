@@ -17,7 +17,11 @@ _FLOAT64_SLACK = 1 + 1e-9
 
 def size(change: Tensor, norm: Norm) -> Tensor:
     """Each sample's norm."""
-    return torch.linalg.vector_norm(change.flatten(1), ORDER[norm], dim=1)
+    axes = tuple(range(1, change.ndim))
+    if norm == "l2":
+        return torch.linalg.vector_norm(change, dim=axes)
+    # `vector_norm` is several times slower in these norms.
+    return change.abs().amax(axes) if norm == "linf" else change.abs().sum(axes)
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:
@@ -55,6 +59,12 @@ class Threat:
         lower = (x - reach).clamp(min=self.domain.lower).minimum(x)
         upper = (x + reach).clamp(max=self.domain.upper).maximum(x)
         return lower, upper
+
+    @property
+    def stuck(self) -> int:
+        """How many values are free to change, but only in steps that the budget cannot pay for."""
+        grid, scale = self.domain.grid, 1.0 if self.domain.scale is None else self.domain.scale
+        return 0 if grid is None else int(((grid * scale > 0) & ~self.covers(self.eps, grid / scale)).sum())
 
     @staticmethod
     def covers(eps: float, distance: Any) -> Any:

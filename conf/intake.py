@@ -51,7 +51,12 @@ def subject_of(spec: Spec, source: Source, data: Dataset) -> tuple[Subject, Find
 def for_own_model(spec: Spec, data: Dataset) -> Spec:
     """Our networks take the data's shape and range as they are, whatever the spec says of the user's model."""
     problem = "regression" if data.y.dtype.kind == "f" else "classification"
-    return spec.model_copy(update={"model": ModelSettings(input_range=data.input_range), "problem": problem})
+    return spec.model_copy(
+        update={
+            "model": ModelSettings(input_range=data.input_range, layout="channels_first"),
+            "problem": problem,
+        }
+    )
 
 
 def start_of(spec: Spec, data: Dataset) -> tuple[Subject, Findings, nn.Module]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from proofmark.components.progress import progress
 from proofmark.components.reporting.result import Result
 from proofmark.conf.spec_file import SpecSource
 from proofmark.flows.definition import flow
@@ -33,15 +34,17 @@ def verify(
     with open_run("verify", spec, out) as run:
         source = load_model(run, trust_code, model)
         subject, conditions = None, []
-        identity = check_properties(run, source) if run.spec.properties else None
+        properties = check_properties(run, source)
         if run.spec.certificates:
             subject = check_format(run, source, prepare_data(run, run.spec.data, source, data))
             select_methods(run, subject, [question.verifier for question in run.spec.certificates])
             conditions.append(clean_baseline(subject))
             for certificate in run.spec.certificates:
                 conditions += verify_samples(run, subject, certificate)
-        for question in run.spec.properties:
-            verify_property(run, source, identity, question)
+        with progress("properties", len(properties)) as advance:
+            for question, network in properties:
+                verify_property(run, question, network)
+                advance(1)
         assess(run, subject, conditions, ("certificate",))
         visualise(run)
     return run.result

@@ -15,6 +15,7 @@ def fetch_registered(settings: ModelSettings, into: Path) -> ModelSettings:
         return settings
     from mlflow import MlflowClient, MlflowException, artifacts
 
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     store = tracking_uri()
     registry = MlflowClient(store, os.environ.get("MLFLOW_REGISTRY_URI", store))
     address = re.fullmatch(r"models:/([^/@]+)(?:@([^/]+)|/(\d+))", str(settings.path))

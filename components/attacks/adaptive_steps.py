@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from proofmark.components.attacks.ascent import Loss, StepRule, Walk
-from proofmark.components.attacks.climb import climb
+from proofmark.components.attacks.climb import Summit, climb
+from proofmark.components.attacks.region import sparse_signs
 from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.surrogate import Pass
 from proofmark.components.threat import per_sample
@@ -19,11 +20,13 @@ _L1_PHASES = ((3, 0.3), (2, 0.3), (1, 0.4))
 
 def run_apgd(
     search: Search, rows: Tensor, steps: int, loss: Loss, goals: Tensor, how: Pass = "half"
-) -> Tensor:
-    """One run from a random start. Returns each row's highest loss."""
-    points = search.region[rows].random_point(search.generator, on_surface=True)
+) -> Summit:
+    """One run from a random start."""
     if search.region.norm != "l1":
-        return climb(search, rows, points, steps, momentum_steps(steps), loss, goals, how=how).loss
+        start = search.region[rows].random_point(search.generator, on_surface=True)
+        return climb(search, rows, start, steps, momentum_steps(steps), loss, goals, how=how)
+    widest = replace(search.region[rows], eps=_L1_PHASES[0][0] * search.region.eps)
+    points = widest.random_point(search.generator, on_surface=True)
     highest = torch.full_like(rows, torch.inf, dtype=torch.float32)
     for multiple, share in _L1_PHASES:
         if (left := search.is_open(rows)).any():
@@ -40,7 +43,7 @@ def run_apgd(
                 how=how,
                 region=region,
             )
-    return highest
+    return Summit(points, highest)
 
 
 def checkpoints(steps: int) -> dict[int, int]:
@@ -89,16 +92,15 @@ def sparse_steps(steps: int) -> StepRule:
         _keep_best_gradient(walk)
         if step == 0:
             ones = torch.ones_like(walk.loss)
-            memory.update(
-                size=ones * region.eps, moved=ones, share=(_moved_share(walk) / 1.5).clamp(0.01, 0.2)
-            )
+            memory.update(size=ones * region.eps, moved=_moved_share(walk), share=_moved_share(walk) / 1.5)
         elif step % gap == 0:
             moved = _moved_share(walk)
             sparser = moved < 0.95 * memory["moved"]
             size = torch.where(sparser, region.eps, memory["size"] / 1.5).clamp(min=region.eps / 10)
             memory.update(size=size, moved=moved, share=moved / 1.5)
             _return_to_best(walk, sparser)
-        direction = region.direction(walk.gradient, walk.point, memory["share"])
+        # Values at the range's edge are pushed too, or the projection would wear them back.
+        direction = sparse_signs(walk.gradient, memory["share"])
         return region.project(walk.point.addcmul(direction, per_sample(memory["size"], direction)))
 
     return rule

@@ -3,10 +3,9 @@
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from inspect import isclass, signature
 from math import isfinite
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -38,11 +37,11 @@ def art_attacks() -> dict[str, Any]:
 
 
 def takes_budget(name: str) -> bool:
-    return "eps" in _accepted(name) and name not in _OWN_DISTANCE
+    return "eps" in parameters_of(name) and name not in _OWN_DISTANCE
 
 
 def run_art(search: Search, name: str, parameters: dict[str, Any]) -> None:
-    accepted, rows = _accepted(name), search.open_rows
+    accepted, rows = parameters_of(name), search.open_rows
     for key in parameters.keys() - accepted:
         raise InputError(f"art:{name} has no parameter '{key}'. {suggest(key, accepted)}")
     if takes_budget(name) and not isfinite(search.region.eps):
@@ -64,9 +63,6 @@ def _generate(attack: Any, name: str, x: np.ndarray, labels: np.ndarray) -> np.n
         return np.concatenate(
             [attack.generate(one[None], label[None]) for one, label in zip(x, labels, strict=True)]
         )
-    if name == "GeoDA":  # It saves its basis in the working folder.
-        with TemporaryDirectory() as folder, chdir(folder):
-            return attack.generate(x, labels)
     if name == "LowProFool":  # It is always targeted, by default at the runner-up.
         attack.fit_importances(importance_array=np.ones(x.shape[1]))
         scores = np.where(labels, -np.inf, attack.estimator.predict(x))
@@ -75,7 +71,7 @@ def _generate(attack: Any, name: str, x: np.ndarray, labels: np.ndarray) -> np.n
     return attack.apply_patch(x, scale=_PATCH_SCALE) if name.startswith("AdversarialPatch") else found
 
 
-def _accepted(name: str) -> set[str]:
+def parameters_of(name: str) -> set[str]:
     known = art_attacks()
     if name not in known:
         raise InputError(f"ART has no evasion attack '{name}'. {suggest(name, known)}")
@@ -88,7 +84,6 @@ def _defaults(search: Search, name: str) -> dict[str, Any]:
         "verbose": False,
         "targeted": search.ledger.targeted,
         "patch_shape": tuple(region.centre.shape[1:]),
-        "sub_dim": min(10, region.centre.shape[-1]),
     }
     if name not in _OWN_DISTANCE:
         settings["norm"] = np.inf if region.norm == "linf" else int(ORDER[region.norm])
@@ -97,7 +92,7 @@ def _defaults(search: Search, name: str) -> dict[str, Any]:
             "eps": region.eps,
             "eps_step": region.eps * (1 if name == "FastGradientMethod" else 0.25),
         }
-    return {key: value for key, value in settings.items() if key in _accepted(name)}
+    return {key: value for key, value in settings.items() if key in parameters_of(name)}
 
 
 class _Network(nn.Module):

@@ -35,7 +35,6 @@ def move_to_plane(region: Region, points: Tensor, normal: Tensor, rise: Tensor) 
 
 
 def _lengths(norm: Norm, slope: Tensor, room: Tensor, needed: Tensor) -> Tensor:
-    room = torch.where(slope > 0, room, 0.0)
     if norm == "l1":  # The steepest values go all the way, in turn.
         slope, order = slope.sort(descending=True)
         room = room.gather(1, order).minimum((needed / slope).nan_to_num(0.0))

@@ -5,26 +5,53 @@ Nearness is measured by progress: the share of a clean margin that a search has 
 
 from dataclasses import dataclass
 from math import cos, pi
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from proofmark.components.attacks.adaptive_steps import run_apgd
 from proofmark.components.attacks.ascent import Loss, PerSample, StepRule, Walk
-from proofmark.components.attacks.climb import climb
+from proofmark.components.attacks.climb import Summit, climb
 from proofmark.components.attacks.losses import gain
 from proofmark.components.attacks.random_search import Hunt
+from proofmark.components.attacks.region import unit
 from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.surrogate import Pass
 
+
+class Round(NamedTuple):
+    needed: float
+    """The progress that it takes to enter."""
+    steps: int
+    stride: float | None = None
+    """The first step, in budgets, from the best point so far. Without it, APGD starts afresh at random."""
+    starts: int = 1
+
+
 RIVALS = 9
-OPENING_STEPS = 10
-GRADIENT_ROUNDS = ((4, 0.0), (16, 0.5), (50, 0.8), (100, 0.92), (100, 0.96))
-"""Steps against a rival class, and the progress that a duel needs to enter the round."""
-QUERY_ROUNDS = ((40, 0.0), (200, 0.25), (800, 0.42), (2500, 0.65), (5000, 0.8))
-"""The query at which a round ends, and the progress that a sample needs to enter it."""
-_SHORT = 20
-_RIVALLED, _RIVALLED_SHARE = 0.75, 0.1
+OPENING = Round(0.0, 10, 2.0)
+DUELS = (
+    Round(0.0, 4, 2.0),
+    Round(0.55, 12, 1.5),
+    Round(0.82, 20, 0.5),
+    Round(0.92, 50),
+    Round(0.96, 30, 0.25),
+)
+L1_DUELS = (
+    Round(0.0, 4, 2.0),
+    Round(0.45, 12, 2.0),
+    Round(0.62, 60),
+    Round(0.72, 70, starts=2),
+    Round(0.88, 80, starts=4),
+    Round(0.96, 30, 0.5),
+)
+"""Which few values to move is a rugged choice, so in L1 a short climb says less, and restarts pay."""
+QUERIES = (Round(0.0, 40), Round(0.25, 160), Round(0.42, 600), Round(0.65, 1700), Round(0.8, 2500))
+RESTARTS = 3
+
+_FEWEST_TOGETHER = 32
+_RIVALLED, _RIVALLED_SHARE = 0.6, 0.1
 """Gradients are suspect once random search makes this much of their progress, on this share of the samples."""
 _QUERIES_PER_VALUE = 100
 
@@ -33,6 +60,7 @@ _QUERIES_PER_VALUE = 100
 class _Duels(PerSample):
     rows: Tensor
     classes: Tensor
+    point: Tensor
     progress: Tensor
 
 
@@ -47,9 +75,7 @@ class Cascade:
         if surrogate.has_gradients:
             self._follow_gradients("half")
             if len(search.open_rows) and surrogate.hides_steps:
-                search.notes.add(
-                    "The model rounds values, so it was also attacked with a straight-through gradient."
-                )
+                search.notes.add("The model rounds values, so a straight-through gradient was tried too.")
                 self._follow_gradients("straight_through")
         else:
             search.notes.add("The model has no gradients, so only gradient-free search ran.")
@@ -60,84 +86,92 @@ class Cascade:
 
     def _follow_gradients(self, how: Pass) -> None:
         search = self._search
-        for loss in search.losses:
-            if len(rows := search.open_rows):
-                self._climb(rows, OPENING_STEPS, loss, search.y[rows], how)
-            if search.goal.graded:
-                self._climb(rows, 50, loss, search.y[rows], how)
+        # A regressor has no margin to measure progress by, so every sample gets a restart.
+        for stage in (OPENING, Round(0.0, 50)) if search.goal.graded else (OPENING,):
+            for loss in search.losses:
+                if len(rows := search.open_rows):
+                    self._climb(stage, rows, search.region.centre[rows], loss, search.y[rows], how)
         if not search.goal.graded and len(rows := search.open_rows):
             classes = search.duels(rows, RIVALS)
             # Strongest rivals first: what they break is spared the rest.
             rows, classes = rows.repeat(classes.shape[1]), classes.transpose(0, 1).flatten(0, 1)
-            self._duel(_Duels(rows, classes, torch.zeros_like(rows, dtype=torch.float32)), how)
+            self._duel(_Duels(rows, classes, search.region.centre[rows], self._progress[rows] * 0), how)
 
     def _duel(self, duels: _Duels, how: Pass) -> None:
         search = self._search
-        for number, (steps, needed) in enumerate(GRADIENT_ROUNDS):
+        for number, stage in enumerate(L1_DUELS if search.region.norm == "l1" else DUELS):
             # A first look can mislead, so each sample's best duel always gets a second.
             favourite = (duels.progress >= self._progress[duels.rows]) & (number == 1)
-            duels = duels[(duels.progress >= self._lowered(needed)) | favourite]
-            for group in torch.arange(len(duels.rows), device=search.device).split(max(len(search.y), 64)):
-                if len(group := group[search.is_open(duels.rows[group])]):
-                    rows, classes = duels.rows[group], duels.classes[group]
-                    best = self._climb(rows, steps, gain, classes, how)
-                    progress = (1 - best / gain(search.clean[rows], classes)).nan_to_num(1.0, 1.0, 0.0)
-                    duels.progress[group] = duels.progress[group].maximum(progress)
+            duels = duels[(self._is_near(duels.progress, stage) | favourite) & search.is_open(duels.rows)]
+            every = torch.arange(len(duels.rows), device=search.device).repeat(stage.starts)
+            for group in every.split(max(len(search.y), _FEWEST_TOGETHER)):
+                if not len(group := group[search.is_open(duels.rows[group])]):
+                    continue
+                part = duels[group]
+                summit = self._climb(stage, part.rows, part.point, gain, part.classes, how)
+                progress = (1 - summit.loss / gain(search.clean[part.rows], part.classes)).nan_to_num(1, 1, 0)
+                duels.progress.scatter_reduce_(0, group, progress, "amax")
+                best = progress == duels.progress[group]
+                duels.point[group[best]] = summit.point[best]
             self._progress.scatter_reduce_(0, duels.rows, duels.progress, "amax")
 
-    def _climb(self, rows: Tensor, steps: int, loss: Loss, goals: Tensor, how: Pass) -> Tensor:
-        """Each row's highest loss. Short climbs start at the sample, and long ones at random."""
-        search = self._search
-        if search.region.norm == "l1":  # Sparse steps move few values at a time.
-            return run_apgd(search, rows, 2 * steps + 2, loss, goals, how)
-        if steps > _SHORT:
-            return run_apgd(search, rows, steps, loss, goals, how)
-        return climb(
-            search, rows, search.region.centre[rows], steps, _cosine_steps(steps), loss, goals, how=how
-        ).loss
+    def _climb(
+        self, stage: Round, rows: Tensor, start: Tensor, loss: Loss, goals: Tensor, how: Pass
+    ) -> Summit:
+        if stage.stride is None:
+            return run_apgd(self._search, rows, stage.steps, loss, goals, how)
+        rule = _cosine_steps(stage.steps, stage.stride)
+        return climb(self._search, rows, start, stage.steps, rule, loss, goals, how=how)
 
     def _query(self) -> None:
         search = self._search
         hunt, done = Hunt.begin(search, search.open_rows), 0
-        most = _QUERIES_PER_VALUE * (hunt.point.shape[1:].numel() + 2)
+        most = self._effort * _QUERIES_PER_VALUE * (hunt.point.shape[1:].numel() + 2)
+        suspect = torch.zeros_like(search.dead_gradient)
+        before = len(hunt.rows)
+        for stage in QUERIES:
+            if done:
+                hunt = hunt[self._worth_querying(hunt, stage, suspect)]
+            if not len(hunt.rows) or done >= most:
+                break
+            if stage is QUERIES[-2] and len(again := hunt.rows[suspect[hunt.rows]]):
+                # Random search settles on a local optimum early, so fresh starts find more than length does.
+                Hunt.begin(search, again.repeat(RESTARTS)).go_on(search, range(done))
+                hunt = hunt[search.is_open(hunt.rows)]
+            hunt, done = hunt.go_on(search, range(done, done + stage.steps)), done + stage.steps
+        if len(search.open_rows) < before and search.surrogate.has_gradients:
+            search.notes.add("Gradient-free search broke samples that gradients missed: they may be masked.")
+
+    def _worth_querying(self, hunt: Hunt, stage: Round, suspect: Tensor) -> Tensor:
+        """Also marks in `suspect` the samples whose gradients may be masked."""
+        search, rows = self._search, hunt.rows
+        if search.goal.graded:
+            return search.dead_gradient[rows] | (not search.surrogate.has_gradients)
+        own, by_gradient = (
+            1 - hunt.margin / search.goal.margin(search.clean, search.y)[rows],
+            self._progress[rows],
+        )
+        rivalled = own >= _RIVALLED * by_gradient
+        suspect[rows] |= rivalled | (stage is QUERIES[1] and rivalled.float().mean() >= _RIVALLED_SHARE)
         # Where gradients told nothing, nothing says that a sample is far from breaking.
-        blind = search.dead_gradient | (self._progress <= 0)
-        suspect = torch.zeros_like(blind)
-        for until, needed in QUERY_ROUNDS:
-            if search.goal.graded:
-                hunt = (
-                    hunt
-                    if not done or not search.surrogate.has_gradients
-                    else hunt[search.dead_gradient[hunt.rows]]
-                )
-            elif done:
-                rows, own = hunt.rows, 1 - hunt.margin / search.goal.margin(search.clean, search.y)[hunt.rows]
-                rivalled = own >= _RIVALLED * self._progress[rows]
-                suspect[rows] |= rivalled | (
-                    done == QUERY_ROUNDS[0][0] and rivalled.float().mean() >= _RIVALLED_SHARE
-                )
-                progress = torch.where(suspect[rows], own.maximum(self._progress[rows]), own)
-                hunt = hunt[blind[rows] | ~(progress < self._lowered(needed))]
-            before = len(hunt.rows)
-            hunt, done = hunt.go_on(search, range(done, min(until, most))), until
-            if len(hunt.rows) < before and search.surrogate.has_gradients:
-                search.notes.add(
-                    "Gradient-free search broke samples that gradients missed: they may be masked."
-                )
-            if not len(hunt.rows):
-                return
+        blind = search.dead_gradient[rows] | (by_gradient <= 0)
+        return blind | self._is_near(torch.where(suspect[rows], own.maximum(by_gradient), own), stage)
 
-    def _lowered(self, needed: float) -> float:
-        return max(0.0, 1 - self._effort * (1 - needed)) or -torch.inf
+    def _is_near(self, progress: Tensor, stage: Round) -> Tensor:
+        return ~(progress.clamp(min=0) < 1 - self._effort * (1 - stage.needed))
 
 
-def _cosine_steps(steps: int) -> StepRule:
-    """From twice the budget, which reaches any corner, down to nearly nothing."""
+def _cosine_steps(steps: int, stride: float) -> StepRule:
+    """Steps along a running mean of gradients, falling to nearly nothing. A stride of 2 reaches any corner."""
 
     def rule(walk: Walk, step: int) -> Tensor:
-        length = walk.region.eps * (1 + cos(pi * step / steps))
-        return walk.region.project(
-            walk.point.add(walk.region.direction(walk.gradient, walk.point), alpha=length)
-        )
+        region, length = walk.region, stride * (1 + cos(pi * step / steps)) / 2
+        slope = unit(walk.gradient, "linf")
+        slope = walk.memory["slope"] = walk.memory.get("slope", slope).lerp(slope, 0.5)
+        if (
+            region.norm == "l1"
+        ):  # A dense step across the whole range does better here: the projection makes it sparse.
+            return region.project(walk.point.addcmul(region.upper - region.lower, slope, value=length))
+        return region.project(walk.point.add(region.direction(slope, walk.point), alpha=length * region.eps))
 
     return rule

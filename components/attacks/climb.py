@@ -37,9 +37,12 @@ def climb(
 ) -> Summit:
     """Climb `loss` from `start`, one row each."""
     watch = _Watch(search, rows, loss, search.y[rows] if goals is None else goals, steps, how)
-    walk = ascend(watch.read, region or search.region[rows], start, steps, rule, watch.retire)
-    # The user's model may give way where the surrogate just held.
-    search.offer(rows[walk.rows], walk.best_point, search.is_open(rows[walk.rows]))
+    if region is not None and region.eps > search.region.eps:  # A warm-up outside the budget breaks nothing.
+        walk = ascend(watch.read, region, start, steps, rule)
+    else:
+        walk = ascend(watch.read, region or search.region[rows], start, steps, rule, watch.retire)
+        # The user's model may give way where the surrogate just held.
+        search.offer(rows[walk.rows], walk.best_point, search.is_open(rows[walk.rows]))
     highest = start.new_full((len(rows),), torch.inf).index_copy(0, walk.rows, walk.best_loss)
     return Summit(start.index_copy(0, walk.rows, walk.best_point), highest)
 

@@ -1,6 +1,7 @@
 """Runs a network on any number of points, in pieces that suit the device."""
 
 from contextlib import suppress
+from functools import cached_property
 from math import log2
 from typing import cast
 
@@ -10,9 +11,9 @@ from torch import Tensor
 from proofmark.components.attacks.ascent import Loss, Reading, read
 from proofmark.components.attacks.tape import Network
 
-CACHE_BYTES = 2**24
+CACHE_BYTES = 2**23
 """What one piece's saved activations may take on a CPU."""
-_FEWEST, _MOST = 4, 4096
+_FEWEST, _MOST = 8, 4096
 
 
 def activation_bytes(network: Network, x: Tensor) -> int:
@@ -59,12 +60,21 @@ class Passes:
         self._network, self._capture = network, capture and sample.is_cuda
         self._layout = torch.channels_last if sample.ndim == 4 else torch.contiguous_format
         self._graphs: dict[int, Network] = {}
-        self.sample_bytes = activation_bytes(self._network, sample.contiguous(memory_format=self._layout))
+        self._sample = sample.contiguous(memory_format=self._layout)
+
+    @cached_property
+    def sample_bytes(self) -> int:
+        return activation_bytes(self._network, self._sample)
+
+    @cached_property
+    def _piece(self) -> int:
         # Each captured size keeps its own buffers, so a GPU's pieces stay well below its free memory.
-        room = torch.cuda.mem_get_info(sample.device)[0] // 64 if sample.is_cuda else CACHE_BYTES
-        self._piece = min(_MOST, max(_FEWEST, 2 ** int(log2(max(1, room // self.sample_bytes)))))
+        room = torch.cuda.mem_get_info(self._sample.device)[0] // 64 if self._sample.is_cuda else CACHE_BYTES
+        return min(_MOST, max(_FEWEST, 2 ** int(log2(max(1, room // self.sample_bytes)))))
 
     def read(self, points: Tensor, loss: Loss, goals: Tensor, with_gradient: bool) -> Reading:
+        if len(points) <= _FEWEST:
+            return read(self._padded, points, loss, goals, with_gradient)
         pieces = zip(points.split(self._piece), goals.split(self._piece), strict=True)
         return joined([read(self._padded, x, loss, goal, with_gradient) for x, goal in pieces])
 
@@ -73,7 +83,8 @@ class Passes:
         if size > count:
             x = torch.cat([x, x[: size - count].detach()])
         x = x.contiguous(memory_format=self._layout)
-        return (self._graph(x) if self._capture and x.requires_grad else self._network)(x)[:count]
+        outputs = (self._graph(x) if self._capture and x.requires_grad else self._network)(x)
+        return outputs[:count] if size > count else outputs
 
     def _graph(self, x: Tensor) -> Network:
         if len(x) not in self._graphs:

@@ -10,7 +10,6 @@ from proofmark.components.attacks.ascent import PerSample
 from proofmark.components.attacks.region import Region
 from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.windows import Windows
-from proofmark.components.threat import per_sample
 
 
 @dataclass
@@ -23,10 +22,9 @@ class Hunt(PerSample):
     margin: Tensor
 
     @classmethod
-    def begin(cls, search: Search, rows: Tensor, start: Tensor | None = None) -> Self:
+    def begin(cls, search: Search, rows: Tensor) -> Self:
         region = search.region[rows]
-        if start is None:
-            start = Windows(region.centre.shape[1:], search.generator).start(region)
+        start = Windows(region.centre.shape[1:], search.generator).start(region)
         return cls(rows, region, start, start.new_full((len(rows),), torch.inf))._try(search, start)
 
     def go_on(self, search: Search, queries: range) -> Self:
@@ -36,7 +34,8 @@ class Hunt(PerSample):
             if not len(hunt.rows):
                 break
             hunt = hunt._try(search, windows.propose(hunt.region, hunt.point, query))
-        return hunt[~search.offer(hunt.rows, hunt.point)]
+        search.offer(hunt.rows, hunt.point)
+        return hunt[search.is_open(hunt.rows)]
 
     def _try(self, search: Search, proposal: Tensor) -> Self:
         outputs, y = search.scores(self.rows, proposal), search.y[self.rows]
@@ -45,9 +44,10 @@ class Hunt(PerSample):
             -torch.inf
         )
         # Equal margins are accepted too, so that the search drifts across the flat steps of a tree.
-        better = margin <= self.margin
-        self.point = torch.where(per_sample(better, proposal), proposal, self.point)
+        better = (margin <= self.margin).nonzero().squeeze(1)
+        self.point.index_copy_(0, better, proposal.index_select(0, better))
         self.margin = margin.minimum(self.margin)
         if graded or not (promising := margin <= 0).any():
             return self
-        return self[~search.offer(self.rows, proposal, promising)]
+        search.offer(self.rows, proposal, promising)
+        return self[search.is_open(self.rows)]

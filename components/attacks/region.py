@@ -12,14 +12,25 @@ from proofmark.components.threat import per_sample, size
 
 L1_SHARE = 0.01
 """The share of the values that one L1 step moves."""
-_BISECTIONS = 24
+_BISECTIONS = 10
+_FAR = 1e30
 
 
 def unit(vectors: Tensor, norm: Norm) -> Tensor:
     """Each sample scaled to norm 1, whatever its magnitude. Zero stays zero."""
     tiny = torch.finfo(vectors.dtype).tiny
     vectors = vectors / per_sample(size(vectors, "linf").clamp(min=tiny), vectors)
-    return vectors / per_sample(size(vectors, norm).clamp(min=tiny), vectors)
+    return vectors if norm == "linf" else vectors / per_sample(size(vectors, norm).clamp(min=tiny), vectors)
+
+
+def sparse_signs(gradient: Tensor, share: Tensor) -> Tensor:
+    """Equal steps, of L1 norm 1 together, on each sample's steepest `share` of values."""
+    slope = gradient.abs().flatten(1)
+    counts = (share * slope.shape[1]).long().clamp(1, slope.shape[1]).expand(len(slope))
+    where = slope.topk(int(counts.max())).indices
+    chosen = torch.arange(where.shape[1], device=slope.device) < counts[:, None]
+    mask = torch.zeros_like(slope).scatter_(1, where, chosen.to(slope.dtype))
+    return unit(gradient.sign() * mask.view(gradient.shape), "l1")
 
 
 @dataclass(frozen=True)
@@ -47,31 +58,27 @@ class Region:
 
     def room(self, points: Tensor, heading: Tensor) -> Tensor:
         """How far each value can go in the direction of its sign in `heading`."""
-        return torch.where(heading > 0, self.upper - points, points - self.lower).clamp(min=0)
+        return (self.clip(points.add(heading.sign(), alpha=_FAR)) - points).abs_()
 
     def random_point(self, generator: torch.Generator, *, on_surface: bool = False) -> Tensor:
-        noise = torch.empty_like(self.centre)
+        noise = self.centre.new_empty(self.centre.shape)  # Drawn in one order, whatever the memory layout.
         if self.norm == "linf":
             noise.uniform_(-1, 1, generator=generator)
+        elif self.norm == "l1" and on_surface:  # Near a corner, where the best points lie too.
+            return self.project(self.centre + (self.upper - self.lower) * noise.normal_(generator=generator))
         else:
             noise = unit(noise.normal_(generator=generator), self.norm)
             if not on_surface:
                 noise *= per_sample(noise.new_empty(len(noise)).uniform_(generator=generator), noise)
         return self.clip(self.centre + self.eps * (unit(noise, self.norm) if on_surface else noise))
 
-    def direction(self, gradient: Tensor, points: Tensor, share: float | Tensor = L1_SHARE) -> Tensor:
+    def direction(self, gradient: Tensor, points: Tensor, share: float = L1_SHARE) -> Tensor:
         """The steepest step of norm 1. An L1 step spreads over `share` of the values that can still move."""
         if self.norm == "linf":
             return gradient.sign()
         if self.norm == "l2":
             return unit(gradient, "l2")
-        slope = (gradient.abs() * (self.room(points, gradient) > 0)).flatten(1)
-        counts = (torch.as_tensor(share, device=slope.device) * slope.shape[1]).ceil().long()
-        counts = counts.clamp(1, slope.shape[1]).expand(len(slope))
-        steepest, where = slope.topk(int(counts.max()))
-        chosen = (torch.arange(where.shape[1], device=slope.device) < counts[:, None]) & (steepest > 0)
-        mask = torch.zeros_like(slope).scatter_(1, where, chosen.to(slope.dtype))
-        return unit(gradient.sign() * mask.view(gradient.shape), "l1")
+        return sparse_signs(gradient * self.room(points, gradient).sign(), gradient.new_tensor(share))
 
     def project(self, points: Tensor) -> Tensor:
         if self.norm == "linf":
@@ -86,10 +93,15 @@ class Region:
 
 def _soft_threshold(wanted: Tensor, room: Tensor, budget: float) -> Tensor:
     """`wanted` lowered by the least common amount that brings its sum, capped by `room`, within `budget`."""
-    fits = wanted.minimum(room).sum(1, keepdim=True) <= budget
-    low, high = torch.zeros_like(wanted[:, :1]), wanted.amax(1, keepdim=True) * ~fits
+
+    def kept(threshold: Tensor) -> Tensor:
+        return (wanted - threshold).relu_().clamp_(max=room)
+
+    low, width = torch.zeros_like(wanted[:, :1]), wanted.amax(1, keepdim=True)
     for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        over = (wanted - middle).relu_().clamp_(max=room).sum(1, keepdim=True) > budget
-        low, high = torch.where(over, middle, low), torch.where(over, high, middle)
-    return (wanted - high).relu_().clamp_(max=room)
+        width = width / 2
+        low = low + width * (kept(low + width).sum(1, keepdim=True) > budget)
+    # Across the last bracket the sum is as good as linear, and blending its ends spends the budget exactly.
+    less, more = kept(low + width), kept(low)
+    least, most = less.sum(1, keepdim=True), more.sum(1, keepdim=True)
+    return less.lerp_(more, ((budget - least) / (most - least)).nan_to_num(0.0).clamp(0, 1))

@@ -103,7 +103,10 @@ class Search:
         return reached
 
     def points(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.to(self.device, torch.float32)
+        layout = (
+            torch.channels_last if inputs.ndim == 4 else torch.preserve_format
+        )  # As the surrogate wants it.
+        inputs = inputs.to(self.device, torch.float32, memory_format=layout)
         return inputs if self._scale is None else inputs / self._scale
 
     def inputs(self, points: Tensor) -> Tensor:

@@ -8,12 +8,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from proofmark.components.allocator import keep_freed_memory
 from proofmark.components.attacks.ascent import Loss, Reading
 from proofmark.components.attacks.passes import Passes, has_fast_half, in_half
 from proofmark.components.attacks.region import unit
-from proofmark.components.attacks.straight_through import straight_through
 from proofmark.components.attacks.tape import Network, record
 from proofmark.components.errors import Unsupported
+from proofmark.components.models.straight_through import straight_through
 from proofmark.components.subject import Subject
 
 Pass = Literal["exact", "half", "straight_through"]
@@ -36,6 +37,7 @@ class Surrogate:
     def __init__(self, subject: Subject, allow_half: bool = True) -> None:
         self.subject, self._allow_half = subject, allow_half
         self.notes: set[str] = set()
+        keep_freed_memory()
 
     def read(self, points: Tensor, loss: Loss, goals: Tensor, with_gradient: bool, how: Pass) -> Reading:
         passes = {
@@ -112,7 +114,7 @@ class Surrogate:
             return plain
         try:
             example = self._x[:2].clone(memory_format=torch.channels_last if self._x.ndim == 4 else None)
-            taped = Passes(record(network, example), self._x, capture=True)
+            taped = Passes(record(network, example, portable=example.is_cuda), self._x, capture=True)
             found, expected = self._probe(taped), self._probe(plain)
             close = (found.outputs - expected.outputs).abs().max() <= tolerance * expected.outputs.abs().max()
         except Exception:  # Any operator of the user's may object to being recorded.

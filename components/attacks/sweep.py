@@ -11,6 +11,7 @@ from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.surrogate import Surrogate
 from proofmark.components.condition import Condition
 from proofmark.components.progress import progress
+from proofmark.components.settings import format_level
 from proofmark.components.subject import Subject
 from proofmark.components.threat import Domain, Threat
 
@@ -38,6 +39,12 @@ def sweep_attack(attack: Attack, subject: Subject, domain: Domain, seed: int) ->
                 condition.seconds += perf_counter() - started
                 started = perf_counter()
                 advance(len(batch.x))
+    for condition in conditions:
+        if condition.level and (stuck := Threat(attack.norm, condition.level, domain).stuck):
+            condition.notes.append(
+                f"Within {format_level(condition.level)}, {stuck} whole-number, categorical or 8-bit values "
+                "cannot move a single step. Raise the budget, or constraints.budget."
+            )
     if dead:
         notes.add(f"The gradient was zero or NaN for {len(dead)} of {len(subject.data)} samples.")
     conditions[-1].notes += sorted(notes)

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from operator import getitem
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from proofmark.components.attacks.stem import stem
 
 aten = torch.ops.aten
 Network = Callable[[Tensor], Tensor]
@@ -59,8 +61,11 @@ class _Recorder(TorchDispatchMode):
             raise ValueError("The model branches on its input, so one recording does not describe it.")
 
 
-def record(network: Network, x: Tensor) -> nn.Module:
-    """The network as it ran on `x`. Compare it with the original, at another batch size, before use."""
+def record(network: Network, x: Tensor, *, portable: bool = False) -> nn.Module:
+    """The network as it ran on `x`. Compare it with the original, at another batch size, before use.
+
+    A portable one holds only torch's own operators, as exporters and a GPU want.
+    """
     recorder = _Recorder(x)
     with torch.no_grad(), recorder:
         outputs = network(x)
@@ -69,7 +74,15 @@ def record(network: Network, x: Tensor) -> nn.Module:
     # Dropping an unused in-place operator would change what it wrote to.
     for node in [node for node in graph.nodes if node.target is getitem and not node.users]:
         graph.erase_node(node)
-    for rewrite in (_fold_batch_norm, _pool_before_relu, _relu_in_place, _lay_out_constants):
+    rewrites = [
+        _drop_copy,
+        _fold_deviation,
+        _fold_batch_norm,
+        _pool_before_relu,
+        _relu_in_place,
+        _lay_out_constants,
+    ]
+    for rewrite in rewrites if portable else [*rewrites, _speed_up_stem]:
         for node in list(graph.nodes):
             with graph.inserting_before(node):
                 rewrite(node, recorder)
@@ -92,6 +105,41 @@ def _constants(*arguments: Any) -> list[Any] | None:
     if any(argument is not None and argument.op != "get_attr" for argument in arguments):
         return None
     return [argument and argument.meta["value"] for argument in arguments]
+
+
+def _drop_copy(node: fx.Node, _: _Recorder) -> None:
+    """The copy that guards the input is idle if nothing can write to it."""
+    readers = (aten.convolution.default, aten._to_copy.default, *_ARITHMETIC)
+    if (
+        node.target is aten.clone.default
+        and len(node.all_input_nodes[0].users) == 1
+        and all(user.target in readers for user in node.users)
+    ):
+        node.replace_all_uses_with(node.all_input_nodes[0])
+        node.graph.erase_node(node)
+
+
+def _fold_deviation(node: fx.Node, recorder: _Recorder) -> None:
+    """Dividing each channel before a convolution is the same as dividing its kernel."""
+    if (
+        node.target is not aten.convolution.default or node.args[6] or node.args[8] != 1
+    ):  # Transposed; grouped.
+        return
+    user = _only_source(node, aten._to_copy.default) or node
+    division = _only_source(user, aten.div.Tensor)
+    if (
+        division
+        and isinstance(division.args[1], fx.Node)
+        and (values := _constants(node.args[1], division.args[1]))
+    ):
+        weight, deviation = values
+        if deviation.numel() == 1 or deviation.shape[1 - weight.ndim :] == (
+            deviation.numel(),
+            *[1] * (weight.ndim - 2),
+        ):
+            node.update_arg(1, recorder.constant((weight / deviation).to(weight.dtype)))
+            user.update_arg(0, division.args[0])
+            node.graph.erase_node(division)
 
 
 def _fold_batch_norm(node: fx.Node, recorder: _Recorder) -> None:
@@ -137,3 +185,16 @@ def _lay_out_constants(node: fx.Node, recorder: _Recorder) -> None:
             return
         value = value.expand(1, *result.shape[1:])
     node.update_arg(1, recorder.constant(value.clone(memory_format=torch.channels_last)))
+
+
+def _speed_up_stem(node: fx.Node, recorder: _Recorder) -> None:
+    if node.target is not aten.convolution.default or not (values := _constants(*node.args[1:3])):
+        return
+    source, _, _, stride, padding, dilation, transposed, _, groups = cast(Any, node.args)
+    weight, shape = values[0], source.meta["value"].shape[1:]
+    square = (
+        weight.ndim == 4 and weight.shape[2] == weight.shape[3] and len({*stride}) == len({*padding}) == 1
+    )
+    plain = square and shape[0] <= 3 and max(dilation) == groups == 1 and not transposed
+    if plain and (convolve := stem(weight, values[1], stride[0], padding[0], shape)):
+        node.target, node.args = convolve, (source,)

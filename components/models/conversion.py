@@ -25,6 +25,7 @@ from proofmark.components.models.onnx_runtime import OnnxRuntime
 from proofmark.components.models.onnx_source import OnnxSource
 from proofmark.components.models.outputs import Output, to_logits
 from proofmark.components.models.source import SCORES_ONLY, Signature, Source
+from proofmark.components.models.straight_through import straight_through
 
 T = TypeVar("T")
 _RESTORE: dict[str | None, Callable[[Tensor], Tensor]] = {
@@ -152,7 +153,7 @@ class Conversion:
         module.accept_any_strides(self._probes)
         self._compare(module.answers, removed, "The conversion to torch")
         x = self._probes[:2].clone().requires_grad_()
-        torch.autograd.grad(module(x)[:, -1].sum(), x)
+        torch.autograd.grad(straight_through(module)(x)[:, -1].sum(), x)
         return module
 
     def _checked_graph(self, core: ModelProto, removed: str | None) -> ModelProto:

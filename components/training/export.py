@@ -26,7 +26,7 @@ def export_onnx(network: nn.Module, data: Dataset, path: Path) -> None:
         Unsupported
     ):  # A model that came from ONNX interprets its graph in Python, which no exporter follows.
         with blamed("The trained model cannot be exported to ONNX", kind=Unsupported), torch.no_grad():
-            tape = record(network, x[:2])
+            tape = record(network, x[:2], portable=True)
             require_agreement(tape(x), network(x), "The export")
         proto = _exported(tape, x)
     stamp(proto, data)

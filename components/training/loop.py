@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from proofmark.components.allocator import keep_freed_memory
 from proofmark.components.attacks.region import Region
 from proofmark.components.data.dataset import Batch, Dataset
 from proofmark.components.data.sampling import split
@@ -76,6 +77,7 @@ def train(
     on_epoch: Callable[[Epoch], None] = lambda _: None,
 ) -> tuple[nn.Module, History]:
     """Train a copy of `network`, and return the epoch that did best on held-out training data."""
+    keep_freed_memory()
     data, validation = split(data, min(trainer.validation_share, MAX_VALIDATION / len(data)), seed)
     network = deepcopy(network).requires_grad_().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     session = Session(trainer, network, problem, data.input_range, torch.Generator(device).manual_seed(seed))

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 import torch
-from known_models import attack, random_images, small_convnet, subject_for, survivors
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from known_models import Function, attack, random_images, small_convnet, subject_for, survivors
 from torchvision.models import mobilenet_v3_small, resnet18
 
 from proofmark.components.attacks import surrogate
@@ -74,3 +76,20 @@ def test_the_gpu_is_no_weaker(always_half, method):
         survivors(attack(replace(subject, device=one), method, eps=0.01)) for one in ("cpu", "cuda")
     )
     assert on_gpu[0] <= on_cpu[0] + 1
+
+
+@given(
+    st.sampled_from([1, 2, 3]), st.integers(1, 7), st.integers(1, 4), st.integers(0, 3), st.integers(7, 16)
+)
+@settings(max_examples=150)
+def test_the_stem_has_the_gradient_of_its_convolution(channels, side, stride, padding, height):
+    layer = torch.nn.Conv2d(channels, 5, side, stride, padding).requires_grad_(False)
+    network = torch.nn.Sequential(
+        Function(lambda x: x / torch.arange(1.0, channels + 1)[:, None, None]), layer
+    )
+    x = torch.rand(3, channels, height // 2 * 2 + 2, 8)
+    found, expected = (
+        read(one, x, lambda outputs, _: outputs.square().sum((1, 2, 3)), x, True).gradient
+        for one in (record(network, x[:2]), network)
+    )
+    assert torch.allclose(found, expected, atol=1e-5)

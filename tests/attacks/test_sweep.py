@@ -135,3 +135,10 @@ def test_an_example_that_eight_bits_would_lose_does_not_count():
 def test_bad_constraints_are_refused(limits, message):
     with pytest.raises(InputError, match=message):
         attack(subject_for(threshold, [[0.7]], [0]), "pgd", eps=0.1, constraints=limits)
+
+
+def test_a_budget_below_one_step_draws_a_warning():
+    subject = subject_for(threshold, [[1.0]], [0])
+    small, large = attack(subject, "pgd", eps=[0.6, 1], constraints={"integer": [0]})
+    assert survivors([small, large]) == [1, 0]
+    assert "cannot move a single step" in small.notes[0] and not large.notes

@@ -24,6 +24,7 @@ _REASONS = {
     "it needs the insides of a tree or a Gaussian process": "DecisionTreeAttack HighConfidenceLowUncertainty",
     "it needs a hidden layer and guide images": "FeatureAdversariesNumpy FeatureAdversariesPyTorch",
     "it needs the outline and camera geometry of a physical sign": "GRAPHITEBlackbox GRAPHITEWhiteboxPyTorch",
+    "it fails on NumPy 2": "AdversarialPatchNumpy GeoDA",
     "it needs Python objects, which a spec cannot hold": "LaserAttack",
 }
 UNFIT = {name: reason for reason, names in _REASONS.items() for name in names.split()}

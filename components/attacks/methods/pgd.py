@@ -53,9 +53,9 @@ class Pgd(Attack):
     method: str = "pgd"
     steps: PositiveInt = 40
     step_size: StepShare | None = None
-    """As a share of the budget. The default is 2.5 / steps."""
+    """As a share of the budget. The default is 0.25, or 2.5 / steps if that is more."""
     restarts: PositiveInt = 1
 
     def run(self, search: Search) -> None:
         for _ in range(self.restarts):
-            _walk(search, self.steps, self.step_size or 2.5 / self.steps, random_start=True)
+            _walk(search, self.steps, self.step_size or max(0.25, 2.5 / self.steps), random_start=True)

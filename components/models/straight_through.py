@@ -1,11 +1,10 @@
 """A backward pass for steps that have no useful gradient (BPDA; Athalye et al., 2018)."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-
-from proofmark.components.attacks.tape import Network
 
 _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign"}
 _FIRST_LAYERS = {"conv1d", "conv2d", "linear", "matmul"}
@@ -33,7 +32,7 @@ class _StraightThrough(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def straight_through(network: Network) -> Network:
+def straight_through(network: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     """The same outputs, with rounding and detached preprocessing treated as the identity going backwards."""
 
     def forward(x: Tensor) -> Tensor:
