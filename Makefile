@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/.installed
 VIEW := build/view
+PEERS := eagerpy foolbox==3.3.4 pyautoattack==0.2.0 torchattacks==3.5.1
 
-.PHONY: install demo test lint view
+.PHONY: install demo test lint view peers
 
 install: $(INSTALLED)
 
@@ -29,3 +30,7 @@ view:
 	mkdir -p $(VIEW)/proofmark
 	find $(VIEW)/proofmark -xtype l -delete
 	ln -sf $(addprefix $(CURDIR)/,$(wildcard proofmark/*.py) components conf deployments flows tasks) $(VIEW)/proofmark/
+
+# The benchmarks' peers pin versions that clash with ours, so they are installed apart.
+peers: install
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/peers $(PEERS)
