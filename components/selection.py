@@ -67,9 +67,7 @@ class Selector:
                 )
                 or ""
             )
-        if isinstance(chosen, Study) and chosen.needs_labels and data.labels == "predicted":
-            return "It needs labels, and the data has none."
-        return ""
+        return (isinstance(chosen, Study) and chosen.obstacle(data)) or ""
 
     def _access_obstacle(self, access: str) -> str:
         attempts: dict[str, Callable[[], object]] = {

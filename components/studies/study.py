@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -14,6 +15,7 @@ from proofmark.components.registry import Method
 
 if TYPE_CHECKING:
     from proofmark.components.assessment.estimates import View
+    from proofmark.components.data.dataset import Dataset
     from proofmark.components.studies.bench import Bench
 
 Cell = str | int | float | bool | None
@@ -77,6 +79,13 @@ class Study(Method):
         """The user's code that it calls, whose files the run records."""
         return ()
 
+    def obstacle(self, data: Dataset) -> str | None:
+        """Why it cannot run, said before any sweep has started."""
+        if self.needs_labels and data.labels == "predicted":
+            return "It needs labels, and the data has none."
+        missing = next((path for path in _paths(tuple(vars(self).values())) if not path.exists()), None)
+        return f"{missing} does not exist." if missing else None
+
     def run(self, bench: Bench) -> Outcome:
         raise NotImplementedError
 
@@ -107,6 +116,14 @@ class Study(Method):
     ) -> Measurement:
         """A metric of these rows, under a name of the study's choosing."""
         return self.figure(name, view.value(metric), view.interval(metric), view.n, part, level)
+
+
+def _paths(setting: object) -> Iterator[Path]:
+    """The files of the further models and data among a study's settings."""
+    if isinstance(setting, Path):
+        yield setting
+    for part in setting if isinstance(setting, tuple) else [setting.path] if hasattr(setting, "path") else ():
+        yield from _paths(part)
 
 
 def study_metrics() -> set[str]:

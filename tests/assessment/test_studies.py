@@ -19,6 +19,7 @@ from proofmark.components.perturbations.scene import Scene
 from proofmark.components.perturbations.sweep import bind, mark_first_failures, sweep_perturbation
 from proofmark.components.problems.classification import Classification
 from proofmark.components.problems.regression import Regression
+from proofmark.components.selection import Selector
 from proofmark.components.studies.bench import Bench
 from proofmark.components.studies.study import Study
 from proofmark.conf.intake import data_of, subject_of
@@ -224,8 +225,21 @@ def test_a_held_out_site_with_its_own_offset():
     assert (
         found["refit_mae", "site b"] == pytest.approx(3, abs=0.05) and found["refit_mae", "random split"] < 2
     )
-    with pytest.raises(InputError, match=r"data\.groups"):
-        study(bench_for(subject), "site_split", site="plant")
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "message"),
+    [
+        ("site_split", {"site": "plant"}, "data.groups"),
+        ("temporal_split", {}, "data.time"),
+        ("calibration", {}, "needs labels"),
+        ("ood", {"data": {"path": "absent.npz"}}, "absent.npz does not exist"),
+        ("committee", {"models": [{"path": "absent.onnx"}]}, "absent.onnx does not exist"),
+    ],
+)
+def test_a_study_that_cannot_run_is_refused_before_the_sweeps(method, settings, message):
+    subject = subject_for(threshold, FIVE_X, labels="predicted", groups={"site": np.arange(5)})
+    assert message in Selector(subject).refusal(Study.named(method)(**settings))
 
 
 def test_a_committee_points_at_the_error():

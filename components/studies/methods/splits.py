@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 
 _MOST_IN_MMD, _MOST_SITES = 300, 50
+_NEEDS_TIME = "It needs each sample's time. Set data.time."
 
 
 class Split(Study):
@@ -90,8 +91,6 @@ class Split(Study):
 
     def split(self, bench: Bench, way: Literal["class", "time"]) -> tuple[Dataset, Dataset]:
         data = bench.subject.data
-        if way == "time" and data.structure.time is None:
-            raise InputError(f"The study '{self.label}' needs to know each sample's time. Set data.time.")
         return split(replace(data, structure=replace(data.structure, split_by=way)), self.share, bench.seed)
 
     def _answers(self, bench: Bench, x: np.ndarray, y: np.ndarray, later: np.ndarray) -> Tensor:
@@ -125,6 +124,9 @@ class TemporalSplit(Split):
 
     windows: Annotated[int, Field(ge=1, le=20)] = 4
 
+    def obstacle(self, data: Dataset) -> str | None:
+        return _NEEDS_TIME if data.structure.time is None else super().obstacle(data)
+
     def run(self, bench: Bench) -> Outcome:
         outcome = self.compared(bench, self.growing(bench))
         for number, period in enumerate(np.array_split(_in_time(bench.subject.data), self.windows), 1):
@@ -157,10 +159,14 @@ class SiteSplit(Split):
     future: bool = False
     """Combine both shifts: train on the other sites' past, and test on this site's future."""
 
+    def obstacle(self, data: Dataset) -> str | None:
+        # Asked of the method as such, it has no site yet.
+        if not data.groups or ("site" in self.model_fields_set and self.site not in data.groups):
+            return "Its site must be listed in data.groups."
+        return _NEEDS_TIME if self.future and data.structure.time is None else super().obstacle(data)
+
     def run(self, bench: Bench) -> Outcome:
         data = bench.subject.data
-        if self.site not in data.groups:
-            raise InputError(f"The study '{self.label}' holds out '{self.site}'. List it in data.groups.")
         training, test = self.split(bench, "time") if self.future else (data, data)
         before, after = (each.groups[self.site].astype(str) for each in (training, test))
         if len(sites := np.unique(after)) > _MOST_SITES:
