@@ -49,6 +49,8 @@ L1_DUELS = (
 """Which few values to move is a rugged choice, so in L1 a short climb says less, and restarts pay."""
 QUERIES = (Round(0.0, 40), Round(0.25, 160), Round(0.42, 600), Round(0.65, 1700), Round(0.8, 2500))
 RESTARTS = 3
+WORTH_SIEVING = 256
+"""Open samples in a batch, below which building the verifier's graph costs more than it can save."""
 
 _FEWEST_TOGETHER = 32
 _RIVALLED, _RIVALLED_SHARE = 0.6, 0.1
@@ -72,6 +74,9 @@ class Cascade:
 
     def run(self) -> None:
         search, surrogate = self._search, self._search.surrogate
+        if not search.goal.graded and len(rows := search.open_rows.cpu()) >= WORTH_SIEVING:
+            batch = search.ledger.batch
+            search.proven[rows] = surrogate.sieve.proven(search.threat, batch.x[rows], batch.y[rows])
         if surrogate.has_gradients:
             self._follow_gradients("half")
             if len(search.open_rows) and surrogate.hides_steps:

@@ -30,6 +30,8 @@ class Search:
         self.goal, self.y = ledger.goal, ledger.goal_y.to(self.device)
         self.clean = ledger.clean.to(self.device)
         self.notes: set[str] = set()
+        self.proven = torch.zeros_like(ledger.open)
+        """The samples that nothing within this budget can break."""
         self.dead_gradient = torch.zeros(len(self.y), dtype=torch.bool, device=self.device)
         scale = threat.domain.scale
         self._scale = None if scale is None else torch.where(scale > 0, scale, 1.0).float().to(self.device)
@@ -43,7 +45,7 @@ class Search:
 
     @property
     def open_rows(self) -> Tensor:
-        return self.ledger.open.nonzero().squeeze(1).to(self.device)
+        return (self.ledger.open & ~self.proven).nonzero().squeeze(1).to(self.device)
 
     def is_open(self, rows: Tensor) -> Tensor:
         return self.ledger.open.to(self.device)[rows]

@@ -3,7 +3,7 @@
 import warnings
 from copy import deepcopy
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
@@ -16,6 +16,9 @@ from proofmark.components.attacks.tape import Network, record
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.straight_through import straight_through
 from proofmark.components.subject import Subject
+
+if TYPE_CHECKING:
+    from proofmark.components.attacks.proofs import Sieve
 
 Pass = Literal["exact", "half", "straight_through"]
 
@@ -68,6 +71,12 @@ class Surrogate:
         except Unsupported:
             return False
         return True
+
+    @cached_property
+    def sieve(self) -> "Sieve":
+        from proofmark.components.attacks.proofs import Sieve
+
+        return Sieve(self.subject)
 
     @property
     def half_noise(self) -> float:

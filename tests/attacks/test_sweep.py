@@ -21,9 +21,12 @@ from PIL import Image
 
 from proofmark.components.assessment.clean import run_clean
 from proofmark.components.attacks import climb
+from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.worst import worst_cases
 from proofmark.components.data import dataset
 from proofmark.components.errors import InputError
+from proofmark.components.models.load import open_model
+from proofmark.components.models.settings import ModelSettings
 from proofmark.components.problems.regression import Regression
 
 
@@ -142,3 +145,22 @@ def test_a_budget_below_one_step_draws_a_warning():
     small, large = attack(subject, "pgd", eps=[0.6, 1], constraints={"integer": [0]})
     assert survivors([small, large]) == [1, 0]
     assert "cannot move a single step" in small.notes[0] and not large.notes
+
+
+def test_strong_spends_nothing_on_samples_that_intervals_prove(monkeypatch):
+    network = torch.nn.Linear(1, 2).requires_grad_(False)
+    network.weight[:, 0], network.bias[:] = torch.tensor([1.0, -1.0]), torch.tensor([-0.5, 0.5])
+    x = np.linspace(0.999, 0.501, 300, dtype=np.float32)[:, None]
+    subject, graph = (
+        subject_for(network, x),
+        open_model(ModelSettings(), trust_code=False, given=network).onnx(x),
+    )
+    attacked, read = set(), Search.read
+    monkeypatch.setattr(
+        Search,
+        "read",
+        lambda search, rows, *rest: attacked.update(rows.tolist()) or read(search, rows, *rest),
+    )
+    found = attack(replace(subject, model=replace(subject.model, graph=lambda: graph)), "strong", eps=0.1)
+    assert survivors(found) == [(x > 0.6).sum()]
+    assert x[sorted(attacked)].max() < 0.61
