@@ -14,6 +14,7 @@ from torch import Tensor
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import Batch
 from proofmark.components.errors import Unsupported
+from proofmark.components.problems.regression import Regression
 from proofmark.components.progress import progress
 from proofmark.components.subject import Subject
 from proofmark.components.threat import Domain
@@ -56,6 +57,10 @@ def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Con
                 _record(question, subject, budget, batch, outputs, samples)
     for budget in budgets:
         _finish(question, budget)
+        if isinstance(subject.problem, Regression) and subject.problem.tolerance is None:
+            budget.condition.notes.append(
+                "There is no tolerance, so the errors are the result, not the verdicts."
+            )
     return [budget.condition for budget in budgets]
 
 

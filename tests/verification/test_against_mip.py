@@ -110,3 +110,13 @@ def test_inner_bounds_after_splitting_hold_the_exact_range(seed):
         assert low <= program.least(column, 1.0, NEVER).bound + 1e-6
         assert high >= -program.least(column, -1.0, NEVER).bound - 1e-6
     assert (upper - lower)[6:].sum() < 0.95 * (loose.upper[3] - loose.lower[3]).sum()
+
+
+def test_threads_share_the_boxes(monkeypatch):
+    monkeypatch.setattr("proofmark.components.verification.solvers.circuit.cores", lambda: 3)
+    splitter = CompiledSplitter(unaided_task(6, -1e-4))
+    assert splitter.advance(NEVER)
+    assert splitter.exhaustive
+    assert len(splitter._workers) > 1
+    with pytest.raises(Falsified):
+        CompiledSplitter(unaided_task(6, 1e-4)).advance(NEVER)

@@ -1,9 +1,11 @@
 """Certificates around samples."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from verification.networks import COMPLETE, METHODS, SUM, THRESHOLD, R, random_dense, subject
+from verification.networks import COMPLETE, METHODS, SUM, THRESHOLD, R, dense, random_dense, subject
 
 from proofmark.components.errors import SoundnessError, Unsupported
 from proofmark.components.problems.regression import Regression
@@ -121,3 +123,21 @@ def test_a_graph_that_is_not_the_model_gets_no_proof():
         verdicts(
             subject(THRESHOLD, [[0.9]], [0], scores=lambda x: torch.cat([x - 0.85, 0.85 - x], 1)), eps=0.1
         )
+
+
+@pytest.mark.parametrize("method", ["mip", "star"])
+def test_the_solver_methods_refuse_a_curve(method):
+    with pytest.raises(Unsupported, match="tanh"):
+        verdicts(
+            subject(random_dense(0, (1, 3, 1), "Tanh"), [[0.5]], [[0]], Regression(9)), method=method, eps=0.1
+        )
+
+
+def test_a_probability_that_ties_in_float32_gets_no_proof():
+    tiny = subject(dense(([[-1e-8], [1e-8]], [0, 0])), [[30]], [1])
+    model = replace(
+        tiny.model,
+        scores=lambda x: tiny.model.scores(x).softmax(1).log(),
+        before_activation=tiny.model.scores,
+    )
+    assert verdicts(replace(tiny, model=model), Domain(), eps=29.5, timeout=1) != [["proven"]]

@@ -15,8 +15,8 @@ from proofmark.components.verification.bounds.zonotopes import band, forward_bou
 from proofmark.components.verification.certificates import certify
 from proofmark.components.verification.deadline import NEVER
 from proofmark.components.verification.questions import Certificate
+from proofmark.components.verification.solvers.exact import exact_stars
 from proofmark.components.verification.solvers.programs import Program
-from proofmark.components.verification.solvers.stars import exact_stars
 from proofmark.components.verification.verifier import Verifier
 
 SQUARE = box([-1, -1], [1, 1])

@@ -49,6 +49,12 @@ CASES = {
             strides=[2, 2],
         ),
     ),
+    "conv transposed": (
+        IMAGE,
+        lambda g, x: g.ConvTranspose(
+            x, w(2, 3, 3, 2), w(3), strides=[2, 1], pads=[1, 0, 0, 1], output_padding=[1, 0]
+        ),
+    ),
     "conv whole": (IMAGE, lambda g, x: g.Conv(x, w(3, 2, 5, 6), w(3))),
     "conv 1-d": (SERIES, lambda g, x: norm(g, g.Conv(x, w(2, 2, 3), w(2), pads=[1, 2], strides=[2]))),
     "residual": (
@@ -149,6 +155,7 @@ def test_operator(name, monkeypatch):
     dense_rows = crown.crown_bounds(net, region)
     monkeypatch.setattr("proofmark.components.verification.bounds.batches.SPARSE_FROM", 0)
     monkeypatch.setattr("proofmark.components.verification.bounds.coefficients.DENSE_FROM", 2)
+    monkeypatch.setattr("proofmark.components.verification.bounds.coefficients.MOST_ENTRIES", 100)
     torch.testing.assert_close(crown.crown_bounds(net, region).lower[-1], dense_rows.lower[-1])
     smaller = reduce_network(net, region, dense_rows, torch.ones(2, dtype=torch.bool), NEVER)
     torch.testing.assert_close(smaller.network(x), net(x))
@@ -190,7 +197,6 @@ def test_bounds_are_batched_and_differentiable(bound):
     net, centres = network(g.model(g.MatMul(g.Flatten(hidden), w(12, 2)))), torch.from_numpy(w(3, 1, 60))
     alone = torch.stack([bound(net, box(centre - 0.1, centre + 0.1)).lower[-1] for centre in centres])
     weight = net.layers[1].terms[0][1].weight.requires_grad_()
-    net = net.to("cpu")  # Fresh operators, with nothing cached.
     together = bound(net, Region(centres - 0.1, centres + 0.1)).lower[-1]
     assert (together >= alone - 1e-9).all()
     assert (together <= net(centres)).all()

@@ -97,7 +97,7 @@ def crown_bounds(
         # The side nearer to zero goes first: once it shows a ReLU to be stable, the other is not needed.
         near = torch.where(typical >= 0, 1.0, -1.0).to(typical.dtype)
         for signs in (near, -near) if not exact and (layer.activation or at == network.last) else ():
-            _refine(network, region, bounds, lines, _wanted(layer, bounds, typical), signs, share)
+            refine(network, region, bounds, lines, _wanted(layer, bounds, typical), signs, share)
         if layer.activation is not None:
             lines[at] = enclose(layer.activation, bounds.lower[at], bounds.upper[at])
     return bounds
@@ -111,7 +111,7 @@ def _wanted(layer: Layer, bounds: Bounds, typical: Tensor) -> Tensor:
     return layer.activation.bends(bounds.lower[-1], bounds.upper[-1]) | loose
 
 
-def _refine(
+def refine(
     network: Network,
     region: Region,
     bounds: Bounds,

@@ -15,7 +15,7 @@ from scipy import sparse
 from torch import Tensor
 
 from proofmark.components.verification.bounds.batches import in_batches, in_patches
-from proofmark.components.verification.bounds.coefficients import Rows, SparseRows, densely, pass_back
+from proofmark.components.verification.bounds.coefficients import Rows, SparseRows, pass_back
 from proofmark.components.verification.bounds.intervals import Bounds
 from proofmark.components.verification.bounds.region import Region, dot
 from proofmark.components.verification.deadline import Deadline
@@ -148,10 +148,11 @@ def _stacked(blocks: list[Rows]) -> Operator | None:
     size = sum(matrix.shape[0] * matrix.shape[1] for matrix in matrices)
     if entries == 0:
         return None
-    if (
-        size < 2**16
-        or entries > _SPARSE_BELOW * size
-        or any(torch.is_tensor(b) and not b.is_cpu for b in blocks)
-    ):
-        return Dense(torch.cat([densely(block) for block in blocks]))
+    on_cpu = all(isinstance(block, SparseRows) or block.is_cpu for block in blocks)
+    if size < 2**16 or (_SPARSE_BELOW * size < entries and size <= MOST_WEIGHTS) or not on_cpu:
+        return Dense(
+            torch.cat(
+                [torch.from_numpy(b.matrix.toarray()) if isinstance(b, SparseRows) else b for b in blocks]
+            )
+        )
     return Sparse.of(sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], "csr"))

@@ -11,7 +11,7 @@ from proofmark.components.verification.deadline import NEVER, Deadline
 from proofmark.components.verification.graph.activations import Activation, Lines
 from proofmark.components.verification.graph.network import Network
 
-MOST_ENTRIES = 2**21
+MOST_ENTRIES = 2**23
 """Beyond this many entries in a layer's generators, the same bounds are found backwards, in batches."""
 
 
@@ -21,17 +21,17 @@ def band(activation: Activation, lower: Tensor, upper: Tensor) -> Lines:
 
 def zonotope_bounds(network: Network, region: Region, deadline: Deadline = NEVER) -> Bounds:
     """Bounds on every layer over one region, each also within its interval bounds."""
-    return forward_bounds(network, region) or crown_bounds(network, region, deadline, band)
+    return forward_bounds(network, region, deadline) or crown_bounds(network, region, deadline, band)
 
 
-def forward_bounds(network: Network, region: Region, most_entries: int = MOST_ENTRIES) -> Bounds | None:
-    """Push the generators forwards. None if they grow too many, or the region is no box."""
+def forward_bounds(network: Network, region: Region, deadline: Deadline = NEVER) -> Bounds | None:
+    """Push the generators forwards. None if they grow too many, time runs out, or the region is no box."""
     count = len(region.free)
-    if region.ball is not None or count * network.width > most_entries:
+    if region.ball is not None or count * network.width > MOST_ENTRIES:
         return None
     bounds = Bounds.of_input(region)
     # Row 0 is the centre and the rest are generators. Rounding is carried beside them, as an interval.
-    forms = [torch.cat([region.centre, _generators(region.radius[0], region.free)])]
+    forms = {0: torch.cat([region.centre, _generators(region.radius[0], region.free)])}
     errors = [bounds.slack[0]]
     for at, layer in enumerate(network.layers[1:], 1):
         bounds.extend(network)
@@ -46,11 +46,12 @@ def forward_bounds(network: Network, region: Region, most_entries: int = MOST_EN
             half = above / 2 if below is None else (above - below) / 2
             fresh = (half[0] != 0).nonzero()[:, 0]
             count += len(fresh)
-            if count * max(later.size for later in network.layers[at:]) > most_entries:
+            if count * max(later.size for later in network.layers[at:]) > MOST_ENTRIES or deadline.passed:
                 return None
             form, error = torch.cat([form * slope, _generators(half[0], fresh)]), error * slope
             form[:1] += above - half
-        forms.append(form)
+        needed = {source for later in network.layers[at + 1 :] for source, _ in later.terms}
+        forms = {source: kept for source, kept in (forms | {at: form}).items() if source in needed}
         errors.append(error)
     return bounds
 

@@ -69,6 +69,10 @@ class Network:
         return sum(self.layers[at].size for at in self.activations)
 
     @property
+    def weights(self) -> int:
+        return sum(operator.weight.numel() for layer in self.layers for _, operator in layer.terms)
+
+    @property
     def width(self) -> int:
         return max(layer.size for layer in self.layers)
 

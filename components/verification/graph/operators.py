@@ -38,8 +38,13 @@ class Operator(ABC):
     def rows(self, index: np.ndarray) -> sparse.csr_array:
         """These rows of W."""
 
-    @cached_property
+    @property
     def absolute(self) -> Operator:
+        """|W|. It is kept, unless the weights are being trained."""
+        return self.changed(torch.abs) if self.weight.requires_grad else self._absolute
+
+    @cached_property
+    def _absolute(self) -> Operator:
         return self.changed(torch.abs)
 
     @cached_property

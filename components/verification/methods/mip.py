@@ -18,16 +18,6 @@ class Mip(Verifier):
     norms: ClassVar[tuple[str, ...]] = ("linf",)
 
     def prove(self, task: Task) -> bool:
-        from proofmark.components.verification.solvers.programs import Program
-        from proofmark.components.verification.solvers.relu_split import Root
+        from proofmark.components.verification.solvers.exact import prove_by_mip
 
-        root = Root(task)
-        if task.proven:
-            return True
-        root.reduce()
-        root.tighten(0)
-        root.reduce()
-        program = Program(root.task.network, root.bounds, integer=True)
-        refuted = [program.refutes(root.task, members) for members in root.task.cases]
-        task.note(f"mip with {len(program.relus)} binaries closed {sum(refuted)} of {len(refuted)} cases")
-        return all(refuted)
+        return prove_by_mip(task)

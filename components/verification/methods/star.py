@@ -18,6 +18,6 @@ class Star(Verifier):
     norms: ClassVar[tuple[str, ...]] = ("linf",)
 
     def prove(self, task: Task) -> bool:
-        from proofmark.components.verification.solvers.stars import prove_by_stars
+        from proofmark.components.verification.solvers.exact import prove_by_stars
 
         return prove_by_stars(task)

@@ -2,7 +2,7 @@
 
 import torch
 
-from proofmark.components.verification.bounds.crown import enclosing, substitute
+from proofmark.components.verification.bounds.crown import enclosing, refine
 from proofmark.components.verification.bounds.intervals import interval_bounds
 from proofmark.components.verification.solvers.attack import attack, probe
 from proofmark.components.verification.solvers.input_split import InputSearch
@@ -30,13 +30,11 @@ def escalate(task: Task) -> bool:
 def _quick_bound(task: Task) -> bool:
     """One backward pass over interval bounds, which is enough for a shallow network."""
     network, bounds = task.network, interval_bounds(task.network, task.region)
-    if network.outputs * network.width > 2**24:
-        return task.refute(bounds.lower[-1], "interval")
-    rows = torch.eye(network.outputs).to(task.region.lower)
-    lower = substitute(network, network.last, rows, enclosing(network, bounds), bounds.slack).minimum(
-        task.region
+    ones = torch.ones_like(bounds.lower[-1])
+    refine(
+        network, task.region, bounds, enclosing(network, bounds), ones.bool(), ones, task.deadline.share(0.1)
     )
-    return task.refute(lower.fmax(bounds.lower[-1]), "crown on intervals")
+    return task.refute(bounds.lower[-1], "crown on intervals")
 
 
 def _take_turns(task: Task, input_seconds: float, neuron_seconds: float) -> bool:

@@ -7,7 +7,6 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from proofmark.components.errors import Unsupported
 from proofmark.components.verification.bounds.intervals import Bounds
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.activations import ROUNDING
@@ -15,6 +14,8 @@ from proofmark.components.verification.graph.network import Network
 from proofmark.components.verification.solvers.highs import Solution, Solver
 from proofmark.components.verification.task import Task
 
+MOST_WEIGHTS = 2**21
+"""HiGHS is given no larger network."""
 MIP_TOLERANCE = 1e-6
 """How far above zero, relative to the margins' size, the solver's own dual bound must be."""
 
@@ -27,10 +28,6 @@ class Program:
 
     @np.errstate(all="ignore")  # The solver notices bounds that overflowed.
     def __init__(self, network: Network, bounds: Bounds, integer: bool = False) -> None:
-        if not network.piecewise_linear or network.convolutional:
-            raise Unsupported(
-                "The methods 'mip' and 'star' take only ReLU networks of moderate size. Use 'auto'."
-            )
         lower, upper, slack = (torch.cat(part, 1)[0].numpy(force=True) for part in vars(bounds).values())
         self.relus, self._network = np.flatnonzero(network.activated()), network
         self._h, self._t = len(lower), len(lower) + len(self.relus)

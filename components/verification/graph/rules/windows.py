@@ -1,12 +1,13 @@
 """Convolution, pooling and reductions."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from proofmark.components.verification.graph.builder import Symbol
+from proofmark.components.verification.graph.builder import Affine, Symbol
 from proofmark.components.verification.graph.operators import Conv
 from proofmark.components.verification.graph.step import Refusal, Step, rule
 
@@ -23,31 +24,61 @@ def _geometry(step: Step, kernel: tuple[int, ...]) -> tuple[np.ndarray, np.ndarr
     return strides, dilations, halves if mode == "SAME_UPPER" else halves[::-1]
 
 
-@rule("Conv")
-def _convolve(step: Step) -> Symbol:
-    x, weight = step.x, step.inputs[1].astype(float)
-    if len(x.shape) not in (3, 4) or x.shape[0] != 1:
+def _planar(step: Step, shape: tuple[int, ...]) -> Conv:
+    """The node's convolution on inputs of this shape, with a 1-D one at height one."""
+    weight = step.inputs[1].astype(float)
+    if len(shape) not in (3, 4) or shape[0] != 1:
         raise Refusal("it must be a 1-D or 2-D convolution of one sample")
     strides, dilations, pads = _geometry(step, weight.shape[2:])
 
-    def planar(values: Any, filler: int) -> Any:
+    def pair(values: Any, filler: int) -> Any:
         return (filler, *map(int, values))[-2:]
 
-    conv = Conv(
-        torch.from_numpy(weight.reshape(*weight.shape[:2], *planar(weight.shape[2:], 1))),
-        (x.shape[1], *planar(x.shape[2:], 1)),  # type: ignore[arg-type]
-        planar(strides, 1),
-        planar(pads[0], 0) + planar(pads[1], 0),
-        planar(dilations, 1),
+    return Conv(
+        torch.from_numpy(weight.reshape(*weight.shape[:2], *pair(weight.shape[2:], 1))),
+        (shape[1], *pair(shape[2:], 1)),  # type: ignore[arg-type]
+        pair(strides, 1),
+        pair(pads[0], 0) + pair(pads[1], 0),
+        pair(dilations, 1),
         step.option("group", 1),
     )
-    if weight.shape[1:] == x.shape[1:] and not pads.any():  # The kernel covers the input: a dense layer.
-        result = step.build.mapped(weight.reshape(len(weight), -1), step.build.flat(x))
-    else:
-        result = step.build.convolved(x, conv)
-    shape = (1, len(weight), *conv.output_shape[5 - len(x.shape) :])
+
+
+def _with_bias(step: Step, result: Affine, shape: tuple[int, ...]) -> Symbol:
     bias = step.option("B", np.zeros(1), 2).reshape(-1, *[1] * (len(shape) - 2))
     return step.build.scaled(Symbol.of(result, shape), 1.0, bias)
+
+
+@rule("Conv")
+def _convolve(step: Step) -> Symbol:
+    x, conv = step.x, _planar(step, step.x.shape)
+    if conv.weight.shape[1:] == conv.shape and not any(
+        conv.padding
+    ):  # The kernel covers the input: a dense layer.
+        result = step.build.mapped(conv.weight.flatten(1).numpy(), step.build.flat(x))
+    else:
+        result = step.build.convolved(x, conv)
+    return _with_bias(step, result, (1, len(conv.weight), *conv.output_shape[5 - len(x.shape) :]))
+
+
+@rule("ConvTranspose")
+def _convolve_transposed(step: Step) -> Symbol:
+    if step.option("output_shape") or step.option("auto_pad", "NOTSET").startswith("SAME"):
+        raise Refusal("its padding must be given as 'pads'")
+    x, (_, channels, *kernel) = step.x, step.inputs[1].shape
+    strides, dilations, pads = _geometry(step, tuple(kernel))
+    size = strides * (np.array(x.shape[2:]) - 1) + dilations * (np.array(kernel) - 1) + 1 - pads.sum(0)
+    shape = (
+        x.shape[0],
+        channels * step.option("group", 1),
+        *map(int, size + step.option("output_padding", 0)),
+    )
+    conv = _planar(step, shape)
+    if prod(conv.output_shape) != x.index.size:
+        raise Refusal("its output padding must be less than its stride")
+    return _with_bias(
+        step, step.build.mapped(conv.rows(np.arange(x.index.size)).T.tocsr(), step.build.flat(x)), shape
+    )
 
 
 _PADDING, _OVERHANG = -1, -2
