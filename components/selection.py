@@ -63,7 +63,7 @@ class Selector:
                 obstacle_to(
                     chosen,
                     Scene(data, self._constraints),
-                    getattr(self._subject.model, "normalisation", None),
+                    self._subject.model.normalisation,
                 )
                 or ""
             )

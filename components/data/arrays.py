@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from proofmark.components.data.array_files import Stacked, open_npy, open_npz, read_labels
-from proofmark.components.data.dataset import Dataset, Feature, Structure
+from proofmark.components.data.dataset import Dataset, Edit, Feature, Structure
 from proofmark.components.data.request import Request, image_layout
 from proofmark.components.errors import InputError
 from proofmark.components.lazy import torch
@@ -60,10 +60,12 @@ def from_arrays(x: Rows, arrays: dict[str, np.ndarray], request: Request) -> Dat
     pixels = kind == "image" and x.dtype.kind == "u" and x.dtype.itemsize <= 2
     size = settings.size if kind == "image" and settings.size != shape[1:] else None
 
-    def read(positions: np.ndarray) -> np.ndarray:
+    def read(positions: np.ndarray, edit: Edit | None = None) -> np.ndarray:
         batch = x[positions].reshape(-1, *stored)
         batch = np.ascontiguousarray(np.moveaxis(batch, -1, 1) if channels_last else batch)
         batch = request.pixels_to_range(batch) if pixels else batch.astype(np.float32)
+        if edit:
+            batch = np.stack([*map(edit, batch, positions.tolist())])
         return _resized(batch, size) if size else batch
 
     names = [f"x{index}" for index in range(shape[0])] if kind == "table" else []
@@ -81,6 +83,7 @@ def from_arrays(x: Rows, arrays: dict[str, np.ndarray], request: Request) -> Dat
         ),
         facts={"Stored as": f"{x.dtype} {x.shape}" + (", scaled to the input range" if pixels else "")},
         scaled=pixels,
+        read_edited=read if kind == "image" else None,
     )
 
 

@@ -20,6 +20,9 @@ LabelForm = Literal["none", "numbers", "names", "outputs", "predicted"]
 """What `y` holds. `numbers` and `names` index the data's own labels, not yet matched with a model's
 outputs; `outputs` are the user's labels or values once they are; `predicted` are the model's clean answers."""
 
+Edit = Callable[[np.ndarray, int], np.ndarray]
+"""Changes one image in the input range, given its position."""
+
 
 class Batch(NamedTuple):
     position: np.ndarray
@@ -82,6 +85,8 @@ class Dataset:
     facts: dict[str, str] = field(default_factory=dict)
     """What was found or decided in reading, for the format check to show."""
     warnings: tuple[str, ...] = ()
+    read_edited: Callable[[np.ndarray, Edit], np.ndarray] | None = None
+    """For images that may be resized: as `read`, with each one edited while it still has its own size."""
 
     def __len__(self) -> int:
         return len(self.position)

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from proofmark.components.data import limits
 from proofmark.components.data.array_files import DiskArray, scratch_file
-from proofmark.components.data.dataset import Dataset
+from proofmark.components.data.dataset import Dataset, Edit
 from proofmark.components.data.request import Request
 from proofmark.components.errors import InputError
 from proofmark.components.models.guards import blamed, listed, refuse_past
@@ -88,6 +88,14 @@ def from_image_files(files: Sequence[Path], labels: np.ndarray | None, request: 
                 cache[slots.setdefault(int(positions[row]), len(slots))] = pixels[row]
         return request.pixels_to_range(pixels)
 
+    def read_edited(positions: np.ndarray, edit: Edit) -> np.ndarray:
+        def one(position: int) -> np.ndarray:
+            own_size = request.pixels_to_range(decoder.decode(files[position], resize=False))
+            return decoder.resized(edit(np.ascontiguousarray(own_size), position), files[position])
+
+        # Sharp filters overshoot.
+        return np.stack([*map(one, positions.tolist())]).clip(*request.input_range("image") or (0, 1))
+
     return Dataset(
         "image",
         shape,
@@ -98,6 +106,7 @@ def from_image_files(files: Sequence[Path], labels: np.ndarray | None, request: 
         labels="none" if labels is None else "names",
         facts={"Stored as": fact},
         scaled=True,
+        read_edited=read_edited,
     )
 
 
@@ -108,17 +117,22 @@ class _Decoder:
     resizing: Resizing | None
     """None if nothing says how to resize, so that every image must have the size."""
 
-    def decode(self, file: Path) -> np.ndarray:
+    def decode(self, file: Path, resize: bool = True) -> np.ndarray:
         """Upright 16-bit pixels, channels first."""
+        fit = self._fit if resize else lambda image, _: image
         with blamed(f"{file} is not a readable image", "Remove or replace it."), _open(file) as stored:
             image = ImageOps.exif_transpose(stored)
             if image.mode == "F" or (image.mode == "I" and np.asarray(image).astype(np.uint32).max() > 65535):
                 raise InputError(f"{file} has 32-bit pixels, whose range is unknown. Use a float .npz file.")
             if image.mode.startswith("I"):
-                deep = self._fit(Image.fromarray(np.asarray(image, np.float32)), file)
+                deep = fit(Image.fromarray(np.asarray(image, np.float32)), file)
                 return np.asarray(deep).round().clip(0, 65535)[None]
-            image = self._fit(image.convert("RGBA").convert("L" if self.channels == 1 else "RGB"), file)
+            image = fit(image.convert("RGBA").convert("L" if self.channels == 1 else "RGB"), file)
             return np.atleast_3d(np.asarray(image, np.uint16)).transpose(2, 0, 1) * 257
+
+    def resized(self, planes: np.ndarray, file: Path) -> np.ndarray:
+        """Float32 channels, resized as `decode` would."""
+        return np.stack([np.asarray(self._fit(Image.fromarray(plane), file)) for plane in planes])
 
     def _fit(self, image: Image.Image, file: Path) -> Image.Image:
         height, width = self.size

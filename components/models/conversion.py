@@ -63,6 +63,8 @@ class Conversion:
     def model(self) -> Model:
         module, graph = _once(self.module), _once(self.graph)
         model = Model(self.scores, module, graph, self.adapter.arrange, self.random, self.source.files)
+        if self.adapter.normalize:
+            model = replace(model, normalisation=(self.adapter.mean[0], self.adapter.std[0]))
         if self.output in ("logits", "values"):
             return model
         runtime = _once(lambda: OnnxRuntime(graph()))

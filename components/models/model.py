@@ -41,6 +41,8 @@ class Model:
     files: tuple[Path, ...] = field(default=())
     before_activation: Callable[[Tensor], Tensor] | None = None
     """The graph run in float32, for a model whose `scores` are not the graph's own values."""
+    normalisation: tuple[Tensor, Tensor] | None = None
+    """The mean and deviation that are applied on the way in, shaped to broadcast over a sample."""
 
     def graph_scores(self, x: Tensor) -> Tensor:
         """The graph's outputs as a float32 runtime rounds them: the user's own, where it gives them."""

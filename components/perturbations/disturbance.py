@@ -28,6 +28,8 @@ class Disturbance:
         self.data = scene.data
         self._normalisation = normalisation if perturbation.stage == "after" else None
         self.scene = scene.normalised(*self._normalisation) if self._normalisation else scene
+        if perturbation.stage == "source":
+            self.scene = scene.at_source()
         self.perturbation, self._seed, self._device = perturbation.fitted(self.scene), seed, device
         free = scene.changeable(perturbation.columns, perturbation.changes_categories)
         self._free = None if free.all() else free
@@ -53,8 +55,8 @@ class Disturbance:
         def edit(image: np.ndarray, place: int) -> np.ndarray:
             return self._disturb(torch.from_numpy(image)[None], np.array([place]), level, repeat)[0].numpy()
 
-        read_edited = self.scene.data.read_edited
-        return torch.from_numpy(read_edited(position, edit))
+        assert self.data.read_edited is not None
+        return torch.from_numpy(self.data.read_edited(position, edit))
 
     def _disturb(self, x: Tensor, position: np.ndarray, level: float, repeat: int) -> Tensor:
         draws = Draws(self._seed, self.perturbation.method, repeat, position, self._device)
@@ -90,8 +92,8 @@ class Disturbance:
 
 def obstacle_to(perturbation: Perturbation, scene: Scene, normalisation: Normalisation | None) -> str | None:
     """Why a perturbation that suits this kind of data still cannot run."""
-    if perturbation.stage == "source" and getattr(scene.data, "read_edited", None) is None:
-        return "stage: source is for image files, which Proofmark resizes. Use stage: before."
+    if perturbation.stage == "source" and scene.data.read_edited is None:
+        return "stage: source is for images from files or arrays. Use stage: before."
     if perturbation.stage == "after" and perturbation.changes_categories:
         return "Categories exist only before normalisation. Use stage: before."
     if perturbation.stage == "after" and not normalisation:

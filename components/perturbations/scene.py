@@ -130,6 +130,18 @@ class Scene:
         hint = suggest(name, known) if known else f"Count its columns from 0 to {self.data.shape[0] - 1}."
         raise InputError(f"The data has no column '{column}'. {hint}")
 
+    def at_source(self) -> Scene:
+        """With the first image's own size, which decides the presets."""
+        shapes = []
+
+        def noting(image: np.ndarray, position: int) -> np.ndarray:
+            shapes.append(image.shape)
+            return image
+
+        assert self.data.read_edited is not None
+        self.data.read_edited(self.data.position[:1], noting)
+        return replace(self, data=replace(self.data, shape=shapes[0]))
+
     def normalised(self, mean: Tensor, std: Tensor) -> Scene:
         """The same data as the network receives it. The constraints' units no longer apply."""
         read, ends = self.data.read, self.data.input_range

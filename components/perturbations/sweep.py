@@ -24,9 +24,7 @@ from proofmark.components.subject import Subject
 
 def bind(perturbation: Perturbation, subject: Subject, seed: int, scene: Scene | None = None) -> Disturbance:
     scene = scene or Scene(subject.data)
-    return Disturbance(
-        perturbation, scene, seed, getattr(subject.model, "normalisation", None), subject.device
-    )
+    return Disturbance(perturbation, scene, seed, subject.model.normalisation, subject.device)
 
 
 def sweep_perturbation(

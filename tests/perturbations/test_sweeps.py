@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 import torch
 from known_models import FIVE_X, FIVE_Y, random_images, small_convnet, subject_for, threshold
+from PIL import Image
 from torch import nn
 
 from proofmark.components.assessment.clean import run_clean
 from proofmark.components.assessment.metrics import measure
 from proofmark.components.data import dataset
 from proofmark.components.errors import InputError
+from proofmark.components.models.load import open_model
 from proofmark.components.perturbations.draws import Draws
 from proofmark.components.perturbations.perturbation import Perturbation
-from proofmark.components.perturbations.sweep import mark_first_failures, sweep_perturbation
+from proofmark.components.perturbations.sweep import bind, mark_first_failures, sweep_perturbation
+from proofmark.conf.intake import data_of, subject_of
+from proofmark.conf.spec import Spec
 
 
 class Lowering(Perturbation):
@@ -109,7 +113,7 @@ def test_disturbed_weights_hurt_and_leave_the_model_as_it_was(method):
     ("method", "settings", "message"),
     [
         ("gaussian_noise", {"stage": "after"}, "needs model.normalize"),
-        ("gaussian_noise", {"stage": "source"}, "image files"),
+        ("gaussian_noise", {"stage": "source"}, "for images"),
         ("noise", {"columns": ["age"]}, "no column 'age'"),
         ("pruning", {}, "no weight matrix"),
     ],
@@ -129,3 +133,28 @@ def test_a_users_broken_method_is_bad_input(result, message):
 
     with pytest.raises(InputError, match=message):
         sweep_perturbation(Odd(method="odd", levels=1), subject_for(threshold, FIVE_X, FIVE_Y), 0)
+
+
+@pytest.mark.parametrize("stored", ["files", "array"])
+def test_a_stage_decides_what_the_network_receives(stored, tmp_path):
+    grey, received = np.full((4, 96, 96, 1), 128, np.uint8), []
+    np.savez(tmp_path / "array.npz", x=grey)
+    (tmp_path / "files").mkdir()
+    for number, image in enumerate(grey):
+        Image.fromarray(image[..., 0]).save(tmp_path / "files" / f"{number}.png")
+
+    def network(x):
+        received.append(x)
+        return x.reshape(len(x), -1)[:, :2]
+
+    model = {"normalize": {"mean": 0.5, "std": 0.25}, "layout": "nchw"}
+    data = {"path": tmp_path / {"files": "files", "array": "array.npz"}[stored], "size": 24}
+    spec = Spec.model_validate({"model": model, "data": data})
+    source = open_model(spec.model, trust_code=False, given=network)
+    subject, _ = subject_of(spec, source, data_of(spec, spec.data, source))
+    # Normalising multiplies the noise by 4. Shrinking by 4 with a triangular filter leaves about a sixth.
+    for stage, deviation in (("after", 0.1), ("before", 0.4), ("source", 0.4 * 0.172)):
+        sweep(subject, "gaussian_noise", levels=0.1, stage=stage)
+        assert received[-1].std() == pytest.approx(deviation, rel=0.06)
+    at_source = bind(Perturbation.named("gaussian_blur")(stage="source"), subject, 0)
+    assert at_source.perturbation.levels == (1, 2, 3, 4, 6)
