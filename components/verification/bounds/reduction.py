@@ -22,7 +22,7 @@ from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.network import Layer, Network
 from proofmark.components.verification.graph.operators import Dense, Operator, Sparse
 
-MOST_WEIGHTS = 2**25
+MOST_WEIGHTS = 2**24
 """A reduction with more weights than this is given up, and the network is used as it is."""
 _SPARSE_BELOW = 0.05
 

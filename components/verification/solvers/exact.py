@@ -69,6 +69,6 @@ def _reduced_root(task: Task) -> Root | None:
     if root.task.network.convolutional or root.task.network.weights > MOST_WEIGHTS:
         task.note("the network is too large for the solver")
         return None
-    root.tighten(0)
+    root.tighten(8, time_share=0.3)  # Tight bounds mean fewer binaries, and a closer relaxation.
     root.reduce()
     return root

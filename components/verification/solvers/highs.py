@@ -75,7 +75,8 @@ class Solver:
         self._send(cost)
         if self._integer:
             highs.setOptionValue("objective_target", enough[0] / unit)
-            highs.setOptionValue("objective_bound", enough[1] / unit)
+            lower, upper = self.columns[:, column].clip(*sorted([-sign * np.inf, sign * enough[1]]))
+            highs.changeColBounds(int(column), lower / unit, upper / unit)
         highs.setOptionValue("time_limit", deadline.left + (0.0 if self._integer else highs.getRunTime()))
         highs.run()
         solution = highs.getSolution()

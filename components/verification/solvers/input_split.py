@@ -58,8 +58,9 @@ class InputSearch:
 
 def _compiles(task: Task) -> bool:
     network = task.network
-    fits = not network.convolutional and network.inputs * sum(layer.size for layer in network.layers) < 2**24
-    return fits and network.piecewise_linear and task.region.ball is None
+    # The kernel cannot look at the clock within one box, and holds a row over the inputs for each neuron.
+    fits = network.inputs * network.weights < 2**28 and network.inputs * len(network.activated()) < 2**24
+    return fits and not network.convolutional and network.piecewise_linear and task.region.ball is None
 
 
 class BatchSplitter:

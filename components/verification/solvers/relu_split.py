@@ -37,10 +37,10 @@ class Root:
     def reduce(self) -> None:
         self.task, self.bounds = self.task.reduced(self.bounds)
 
-    def tighten(self, splits: int) -> float:
+    def tighten(self, splits: int, time_share: float = 0.7) -> float:
         """Gives the share of the neurons that no longer bend."""
         network, bounds = self.task.network, self.bounds
-        tighten(network, self.task.region, bounds, splits, self.task.deadline.share(0.7))
+        tighten(network, self.task.region, bounds, splits, self.task.deadline.share(time_share))
         left = sum(
             int(kind.bends(bounds.lower[at], bounds.upper[at]).sum())
             for at, kind in network.activations.items()
