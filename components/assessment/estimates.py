@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from math import isfinite
+from math import hypot, isfinite
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -68,11 +68,12 @@ class View:
         """The value, then its resamples. Arithmetic on those of views with the same samples stays paired."""
         return np.append(self.value(metric), self.resampled(metric))
 
-    def summary(self, estimates: np.ndarray, reach: float = 0) -> tuple[float, Interval]:
-        """The value of such arithmetic and its interval, which extends at least `reach` to either side."""
+    def summary(self, estimates: np.ndarray, unseen: float = 0) -> tuple[float, Interval]:
+        """The value of such arithmetic and its interval, widened for what the samples may have missed."""
         value = float(estimates[0])
-        around = (value - reach, value + reach) if isfinite(value) else (value, value)
-        return value, _hull(percentiles(value, estimates[1:], self.resampling.units), around)
+        return value, _widened(
+            value, percentiles(value, estimates[1:], self.resampling.units), unseen, unseen
+        )
 
     def by_repeat(self, metric: Metric) -> list[float] | None:
         if "repeat" not in self.rows:
@@ -85,13 +86,16 @@ class View:
         if not isfinite(value):
             return value, value
         if isinstance(metric, Proportion):
-            least = clopper_pearson(round(value * self.n), self.n) if self._exact else wilson(value, self.n)
+            plain = clopper_pearson(round(value * self.n), self.n) if self._exact else wilson(value, self.n)
             if self._units is None:
-                return least
-        else:
-            unseen = self.unseen(metric)
-            least = (value - unseen * value, value + unseen * (1 - value))
-        low, high = _hull(percentiles(value, self.resampled(metric), self.resampling.units), least)
+                return plain
+        unseen, resampled = (
+            self.unseen(metric),
+            percentiles(value, self.resampled(metric), self.resampling.units),
+        )
+        low, high = _widened(value, resampled, unseen * value, unseen * (1 - value))
+        if isinstance(metric, Proportion):
+            low, high = min(low, plain[0]), max(high, plain[1])
         return (max(low, 0), min(high, 1)) if metric.share else (max(low, metric.lowest), high)
 
     def unseen(self, metric: Metric) -> float:
@@ -114,6 +118,11 @@ class View:
         )
 
 
-def _hull(first: Interval, second: Interval) -> Interval:
-    """NaN in either stays NaN, which meets no bound."""
-    return float(np.minimum(first[0], second[0])), float(np.maximum(first[1], second[1]))
+def _widened(value: float, interval: Interval, below: float, above: float) -> Interval:
+    """As Wilson's interval widens the normal one: by the whole allowance if nothing varies, else by half of it."""
+    if not isfinite(value):
+        return interval
+    low, high = interval
+    return value - below / 2 - hypot(value - low, below / 2), value + above / 2 + hypot(
+        high - value, above / 2
+    )

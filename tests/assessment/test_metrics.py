@@ -182,3 +182,10 @@ def test_recall_by_class_agrees_with_scikit_learn():
     found = recall_by_class([run_clean(subject)], subject.data)
     assert [one.value for one in found] == pytest.approx(sk.recall_score(y, outputs.argmax(1), average=None))
     assert [(one.metric, *one.group) for one in found] == [("recall", name) for name in "abc"]
+
+
+@pytest.mark.parametrize("lost", [0, 1, 3, 10])
+def test_a_drop_of_a_few_samples_is_bounded_as_cautiously_as_a_proportion(lost):
+    clean, disturbed = right(np.ones(100, bool)), right(np.arange(100) >= lost, "perturbation")
+    (found,) = measure(disturbed, ["accuracy"], clean=view_of(clean))
+    assert found.drop.absolute_ci[1] >= wilson(lost / 100, 100)[1] - 1e-9

@@ -13,6 +13,7 @@ from proofmark.components.assessment.estimates import View
 from proofmark.components.assessment.metrics import Measurement, named
 from proofmark.components.errors import InputError
 from proofmark.components.models.settings import ModelSettings
+from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.settings import format_level
 from proofmark.components.studies.statistics import (
     SHARE,
@@ -55,7 +56,14 @@ class CorruptionError(Summary):
     """The model to divide by. It meets the same draws."""
 
     def run(self, bench: Bench) -> Outcome:
-        clean, own = self._errors(bench, bench.clean, bench.swept)
+        # Weights are not corruptions of the input, and mild ones would dilute the mean.
+        corruptions = [each for each in bench.perturbations if not isinstance(each, WeightPerturbation)]
+        swept = [one for one in bench.swept if one.method in {each.label for each in corruptions}]
+        if not swept:
+            raise InputError(
+                f"The study '{self.label}' needs perturbations of the input, not of the weights."
+            )
+        clean, own = self._errors(bench, bench.clean, swept)
         view, outcome = bench.view(bench.clean), Outcome()
         unseen = 0 if bench.subject.problem.graded else view.unseen(named("accuracy"))
         each = {name: corruption_error(errors) for name, errors in own.items()}
@@ -63,7 +71,9 @@ class CorruptionError(Summary):
             self.summarised("mce_unnormalised", np.mean([*each.values()], 0), view, unseen=unseen)
         )
         if self.baseline:
-            their_clean, theirs = self._errors(bench, *self._sweep_baseline(bench, self.baseline))
+            their_clean, theirs = self._errors(
+                bench, *self._sweep_baseline(bench, self.baseline, corruptions)
+            )
             each = {name: corruption_error(own[name], theirs[name]) for name in own}
             relative = [corruption_error(own[name] - clean, theirs[name] - their_clean) for name in own]
             unseen /= max(float(np.mean([errors[:, 0].mean() for errors in theirs.values()])), 1e-9)
@@ -81,7 +91,9 @@ class CorruptionError(Summary):
         ]
         return outcome
 
-    def _sweep_baseline(self, bench: Bench, settings: ModelSettings) -> tuple[Condition, list[Condition]]:
+    def _sweep_baseline(
+        self, bench: Bench, settings: ModelSettings, corruptions: list[Perturbation]
+    ) -> tuple[Condition, list[Condition]]:
         from proofmark.components.assessment.clean import run_clean
         from proofmark.components.perturbations.scene import Scene
         from proofmark.components.perturbations.sweep import sweep_perturbation
@@ -97,7 +109,7 @@ class CorruptionError(Summary):
         scene = Scene(other.data, bench.scene.constraints)
         swept = [
             one
-            for each in bench.perturbations
+            for each in corruptions
             for one in sweep_perturbation(each, other, bench.seed, scene)
             if one.level
         ]
