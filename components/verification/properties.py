@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from math import prod
@@ -19,8 +19,9 @@ from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.decision import decide
 from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion
-from proofmark.components.verification.formulas import Constraint, Limit
+from proofmark.components.verification.formulas import Constraint
 from proofmark.components.verification.graph.importer import Imported, declared_shape, import_onnx
+from proofmark.components.verification.graph.network import Network
 from proofmark.components.verification.questions import Property
 from proofmark.components.verification.records import (
     RESULTS,
@@ -29,12 +30,13 @@ from proofmark.components.verification.records import (
     RegionRecord,
     VerifierRecord,
 )
-from proofmark.components.verification.task import Outcome, Task
+from proofmark.components.verification.task import Outcome, Task, Verdict
 from proofmark.components.verification.verifier import Verifier
 from proofmark.components.verification.vnnlib import Box, Specification, read_vnnlib
 from proofmark.components.verification.witnesses import Replayer
 
 Replay = Callable[[np.ndarray], np.ndarray]
+_CASES_AT_ONCE = 1000
 INVERTED = (
     "hint: even the centre of the region violates the property. "
     "A VNN-LIB file must describe the bad outcome; check that it does not assert the good one"
@@ -117,21 +119,27 @@ class Instance:
 
     def decide(self, verifier: Verifier, deadline: Deadline) -> tuple[Outcome, list[str]]:
         """Every box must be proven. Each gets a share of the time first, so that a hard one hides no violation."""
-        log, waiting, verdict = list(self.specification.notes), list(self.specification.alternatives), "unsat"
+        specification, log = self.specification, list(self.specification.notes)
+        parts = [
+            (limits, cases[start : start + _CASES_AT_ONCE])
+            for limits, cases in specification.alternatives.items()
+            for start in range(0, len(cases), _CASES_AT_ONCE)
+        ]
+        verdicts: list[Verdict] = ["timeout"] * len(parts)
         for last_round in (False, True):
-            late: list[tuple[Limit, ...]] = []
-            for position, limits in enumerate(waiting):
-                share = 1.0 if last_round else min(1.0, 1.5 / (len(waiting) - position))
-                box = self.specification.box(limits)
-                outcome = self._decide_box(verifier, box, deadline.share(share), log)
+            late = [number for number, verdict in enumerate(verdicts) if verdict == "timeout"]
+            for done, number in enumerate(late):
+                if deadline.passed and (done or last_round):
+                    break
+                limits, cases = parts[number]
+                share = deadline.share(1.0 if last_round else min(1.0, 1.5 / (len(late) - done)))
+                outcome = self._decide_box(
+                    verifier, replace(specification.box(limits), cases=cases), share, log
+                )
                 if outcome.verdict == "sat":
                     return outcome, log
-                if deadline.passed and (outcome.verdict != "unsat" or late or position + 1 < len(waiting)):
-                    return Outcome("timeout"), log
-                late += [limits] * (outcome.verdict == "timeout")
-                verdict = "unknown" if outcome.verdict == "unknown" else verdict
-            waiting = late
-        return Outcome("timeout" if waiting else "unsat" if verdict == "unsat" else "unknown"), log
+                verdicts[number] = outcome.verdict
+        return Outcome(min(verdicts, key=("timeout", "unknown", "unsat").index)), log
 
     def run(self, x: np.ndarray) -> np.ndarray:
         return np.asarray(self.replay(x.astype(self.imported.dtype).reshape(self.imported.shape))).ravel()
@@ -140,15 +148,11 @@ class Instance:
         task = self._task(box, deadline)
         outcome = decide(verifier, task)
         log += task.log if len(log) < 200 or outcome.verdict == "sat" else []
-        if outcome.verdict == "sat" and outcome.witness.rounded_inputs:
-            log.append(
-                f"{len(outcome.witness.rounded_inputs)} inputs took the nearest value, as their interval holds none"
-            )
-        if (
-            outcome.verdict == "sat"
-            and (task.worst(task.network(task.region.centre)) < -2 * task.cushion).any()
-        ):
-            log.append(INVERTED)
+        if outcome.verdict == "sat":
+            if count := len(outcome.witness.rounded_inputs):
+                log.append(f"{count} inputs took the nearest value, as their interval holds none")
+            if (task.worst(task.network(task.region.centre)) < -2 * task.cushion).any():
+                log.append(INVERTED)
         return outcome
 
     def _task(self, box: Box, deadline: Deadline) -> Task:
@@ -158,17 +162,8 @@ class Instance:
         cases = np.zeros((len(box.cases), len(rows)), bool)
         for at, case in enumerate(box.cases):
             cases[at, [number[row[:2]] for row in case]] = True
-        network, logits = self.imported.network, self.imported.logits
+        network, room = self._network_for(region, list(rows.values()))
         on_outputs, on_inputs = (self._matrix(list(rows.values()), letter) for letter in "YX")
-        points: np.ndarray = (
-            torch.cat([region.centre, region.lower, region.upper])
-            .numpy(force=True)
-            .astype(self.imported.dtype)
-        )
-        exact = torch.from_numpy(points).to(region.lower)
-        room = cushion(network(exact), torch.from_numpy(np.stack([self.run(point) for point in points])))
-        if logits is not None and all(map(_compares_two_outputs, rows.values())):
-            network, room = logits, PROBABILITY_TIE + 4 * room.max() + 2.0**-20 * logits(exact).abs().amax(0)
         room = on_outputs.abs() @ room
         bias = room.new_tensor([float(row.constant) for row in rows.values()]) - room
         margins = network.followed_by(on_outputs, bias, on_inputs if on_inputs.any() else None)
@@ -176,6 +171,17 @@ class Instance:
         return Task(
             margins, region, torch.from_numpy(cases).to(self.device), confirm, deadline, float(room.max())
         )
+
+    def _network_for(self, region: Region, rows: list[Constraint]) -> tuple[Network, Tensor]:
+        """The network on which to decide these rows, and the cushion for each of its outputs."""
+        network, logits = self.imported.network, self.imported.logits
+        corners = torch.cat([region.centre, region.lower, region.upper]).numpy(force=True)
+        points: np.ndarray = corners.astype(self.imported.dtype)
+        exact = torch.from_numpy(points).to(region.lower)
+        room = cushion(network(exact), torch.from_numpy(np.stack([self.run(point) for point in points])))
+        if logits is None or not all(map(_compares_two_outputs, rows)):
+            return network, room
+        return logits, PROBABILITY_TIE + 4 * room.max() + 2.0**-20 * logits(exact).abs().amax(0)
 
     def _matrix(self, rows: list[Constraint], letter: str) -> Tensor:
         network = self.imported.network

@@ -19,7 +19,7 @@ class Verifier(Method):
 
     family: ClassVar[str] = "verifier"
     package: ClassVar[str] = "proofmark.components.verification.methods"
-    needs: ClassVar[Needs] = Needs(access="graph")
+    needs: ClassVar[Needs] = Needs(access="graph", problems=("classification", "regression"))
 
     complete: ClassVar[bool] = False
     """Whether it decides a ReLU network on a box, given the time."""

@@ -253,3 +253,11 @@ def test_the_scale_of_a_layer_changes_no_verdict(check, monkeypatch, method, sca
     assert check(model, square + "(assert (>= Y_0 4.1))", method, 2, 1).result == "proven"
     monkeypatch.setattr(Task, "offer", lambda *_: None)
     assert check(model, square + "(assert (>= Y_0 1.9))", method, 2, 1, timeout=0.3).result == "undetermined"
+
+
+def test_no_case_is_lost_among_thousands(check):
+    never = " ".join(f"(<= Y_0 {-1 - case})" for case in range(2500))
+    results = [
+        check(THRESHOLD, SAFE + f"(assert (or {never} (<= Y_0 {last})))").result for last in (0.09, 0.11)
+    ]
+    assert results == ["proven", "falsified"]

@@ -58,11 +58,9 @@ class Branches:
             width = max(tensor.shape[1] for tensor in tensors)
             return torch.cat([t if t.shape[1] == width else pad(t, (0, width - t.shape[1])) for t in tensors])
 
-        return (
-            parts[0]
-            if len(parts) == 1
-            else cls(*(join([getattr(part, f.name) for part in parts]) for f in fields(cls)))
-        )
+        if len(parts) == 1:
+            return parts[0]
+        return cls(*(join([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
 
 class Tuned(NamedTuple):
@@ -120,12 +118,8 @@ class Dual:
         """The sound bound for each row's parameters."""
         names = ("weights", "lower", "upper", "alpha", "side", "edge", "beta")
         rows = replace(rows, **{name: getattr(rows, name).double() for name in names})
-        rows = (
-            replace(rows, weights=rows.weights.where(rows.members, 0.0).relu())
-            if rows.members.shape[1]
-            else rows
-        )
-        rows = replace(rows, beta=rows.beta.relu())
+        weights = rows.weights.where(rows.members, 0.0).relu() if rows.members.shape[1] else rows.weights
+        rows = replace(rows, weights=weights, beta=rows.beta.relu())  # Soundness must not rest on the tuning.
         line, _ = self.line(self.network, rows, self.relax(rows.lower, rows.upper), self.bounds.slack)
         return line.minimum(self.region) - ROUNDING * (rows.beta * rows.edge.abs()).sum(1)
 
@@ -157,14 +151,8 @@ class Dual:
             return substitute(network, self.at, rows.weights, lines, slack), lines
         signed = rows.side * rows.beta
         spread = torch.zeros_like(rows.alpha).scatter_add_(1, rows.neuron, signed)
-        line = substitute(
-            network,
-            self.at,
-            rows.weights,
-            lines,
-            slack,
-            {at: spread[:, span] for at, span in self.spans.items()},
-        )
+        multipliers = {at: spread[:, span] for at, span in self.spans.items()}
+        line = substitute(network, self.at, rows.weights, lines, slack, multipliers)
         return line._replace(constant=line.constant - (signed * rows.edge).sum(1)), lines
 
 
@@ -175,11 +163,8 @@ class _Climb:
         self.dual, self.rows, self.goal, self.moves = dual, rows, goal, 0
         self.families = dual.relax(rows.lower, rows.upper)
         self.index = torch.arange(len(rows), device=rows.alpha.device)
-        self.names = [
-            "alpha",
-            *["beta"] * bool(rows.beta.shape[1]),
-            *["weights"] * bool((rows.members.sum(1) > 1).any()),
-        ]
+        free = {"alpha": True, "beta": rows.beta.shape[1] > 0, "weights": (rows.members.sum(1) > 1).any()}
+        self.names = [name for name, is_free in free.items() if is_free]
         self.moments: dict[str, Tensor] = {}
         best = replace(rows, **{name: getattr(rows, name).clone() for name in self.names})
         nothing = rows.alpha.new_zeros(2, *rows.alpha.shape)
@@ -193,27 +178,15 @@ class _Climb:
         places = self.index[better]
         self.result.estimate[places] = self.bound[better]
         for name in self.names if self.moves else ():
-            getattr(self.result.branches, name).index_copy_(
-                0, places, getattr(self.rows, name).index_select(0, better)
-            )
+            improved = getattr(self.rows, name).index_select(0, better)
+            getattr(self.result.branches, name).index_copy_(0, places, improved)
         self.going = ~(self.result.estimate[self.index] > self.goal)
         return bool(self.going.any())
 
     def move(self, rate: float) -> None:
         self.moves += 1
         rows, (slopes, coefficients) = self.rows, self._slopes()
-        wish = {"alpha": torch.add(rows.alpha, self._adam("alpha", slopes["alpha"]), alpha=rate).clamp_(0, 1)}
-        if "beta" in self.names:
-            size = coefficients.abs()
-            scale = 1.5 * (size.gather(1, rows.neuron) + size.mean(1, keepdim=True)) + 0.2 * rows.beta
-            wish["beta"] = rows.beta.addcmul(self._adam("beta", slopes["beta"]), scale, value=rate).clamp_(
-                min=0
-            )
-        if "weights" in self.names:
-            weights = torch.add(
-                rows.weights, self._adam("weights", slopes["weights"]), alpha=rate / 2
-            ).clamp_(min=0)
-            wish["weights"] = weights / weights.sum(1, keepdim=True)
+        wish = self._wish({name: self._adam(name, slopes[name]) for name in self.names}, coefficients, rate)
         # Polyak's rule: a bound that is nearly at its goal needs only a short step, and a long one would overshoot.
         promise = sum(torch.linalg.vecdot(slopes[name], wish[name] - getattr(rows, name)) for name in wish)
         share = (2 * (self.goal - self.bound) / abs(promise)).nan_to_num(0.0).clamp(0, 1)[:, None]
@@ -222,6 +195,19 @@ class _Climb:
             self.rows, self.index = self.rows[self.going], self.index[self.going]
             self.moments = {name: value[:, self.going] for name, value in self.moments.items()}
             self.families = self.dual.relax(self.rows.lower, self.rows.upper)
+
+    def _wish(self, steps: dict[str, Tensor], coefficients: Tensor, rate: float) -> dict[str, Tensor]:
+        """The parameters after a full step, back within their ranges."""
+        rows = self.rows
+        wish = {"alpha": rows.alpha.add(steps["alpha"], alpha=rate).clamp_(0, 1)}
+        if "beta" in steps:
+            size = coefficients.abs()  # A multiplier is in the units of its neuron's coefficient.
+            scale = 1.5 * (size.gather(1, rows.neuron) + size.mean(1, keepdim=True)) + 0.2 * rows.beta
+            wish["beta"] = rows.beta.addcmul(steps["beta"], scale, value=rate).relu_()
+        if "weights" in steps:
+            weights = rows.weights.add(steps["weights"], alpha=rate / 2).relu_()
+            wish["weights"] = weights / weights.sum(1, keepdim=True)
+        return wish
 
     def _slopes(self) -> tuple[dict[str, Tensor], Tensor]:
         """The bound's slope in each parameter, from the relaxed network's values where the bound is least."""
@@ -236,9 +222,8 @@ class _Climb:
                 on_alpha[:, span] = self.families[at].ascent(a, values[at])
                 values[at] = self.lines[at].taken(a, values[at])
         for average, latest in ((self.result.coefficients, coefficients), (self.result.z, z)):
-            average.index_copy_(
-                0, self.index, average.index_select(0, self.index).lerp_(latest, max(1 / self.moves, 0.2))
-            )
+            updated = average.index_select(0, self.index).lerp_(latest, max(1 / self.moves, 0.2))
+            average.index_copy_(0, self.index, updated)
         slopes = {"alpha": on_alpha, "beta": rows.side * (z.gather(1, rows.neuron) - rows.edge)}
         if "weights" in self.names:
             margins = layers[dual.at].combine(values)

@@ -49,6 +49,12 @@ class SparseRows:
     def relu(self) -> SparseRows:
         return self._holding(self.matrix.data.clip(0))
 
+    def __getitem__(self, place: tuple[slice, Tensor]) -> SparseRows:
+        return SparseRows(self.matrix[place[0], place[1].numpy()])
+
+    def numel(self) -> int:
+        return self.matrix.nnz
+
     def __matmul__(self, vector: Tensor) -> Tensor:
         return torch.from_numpy(self.matrix @ vector.numpy())
 

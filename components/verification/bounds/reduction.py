@@ -71,9 +71,8 @@ class _Reduction:
         layers = [Layer((), self._fixed.new_zeros(len(self._kept[0])))]
         for at, wanted in bending.items():
             live = wanted | (bounds.upper[at][0] > 0)
-            if self._is_bottleneck(
-                at, live, sum(int(mask.sum()) for later, mask in bending.items() if later > at)
-            ):
+            bending_later = sum(int(mask.sum()) for later, mask in bending.items() if later > at)
+            if self._is_bottleneck(at, live, bending_later):
                 wanted = live
             if wanted.any():
                 index = in_patches(network, at, wanted)
@@ -82,10 +81,8 @@ class _Reduction:
             self._passes[at] = (live & ~wanted).double()
         layers.append(self._layer(network.last, outputs.nonzero()[:, 0]))
         kept = self._kept | {network.last: outputs.nonzero()[:, 0]}
-        result, narrowed = (
-            Network(tuple(layers)),
-            Bounds(*([part[0][:, kept[0]]] for part in vars(bounds).values())),
-        )
+        result = Network(tuple(layers))
+        narrowed = Bounds(*([part[0][:, kept[0]]] for part in vars(bounds).values()))
         for at, index in list(kept.items())[1:]:
             narrowed.extend(result)
             narrowed.narrow(-1, bounds.lower[at][:, index], bounds.upper[at][:, index])
@@ -100,10 +97,7 @@ class _Reduction:
     def _layer(self, at: int, index: Tensor) -> Layer:
         signs, parts = self._fixed.new_ones(len(index)), []
         for _, part in in_batches(partial(self._unfold, at), self._network, at, index, signs, self._deadline):
-            self._weights += sum(
-                block.matrix.nnz if isinstance(block, SparseRows) else block.numel()
-                for block in part[0].values()
-            )
+            self._weights += sum(block.numel() for block in part[0].values())
             if self._weights > MOST_WEIGHTS:
                 raise _TooLarge
             parts.append(part)
@@ -125,10 +119,7 @@ class _Reduction:
                 continue
             a, layer = pending.pop(index), self._network.layers[index]
             if index in self._kept:
-                kept = self._kept[index]
-                blocks[index] = (
-                    SparseRows(a.matrix[:, kept.numpy()]) if isinstance(a, SparseRows) else a[:, kept]
-                )
+                blocks[index] = a[:, self._kept[index]]
             if index in self._passes:
                 passes = self._passes[index]
                 a = a.weighed(passes, passes) if isinstance(a, SparseRows) else a * passes
@@ -150,9 +141,9 @@ def _stacked(blocks: list[Rows]) -> Operator | None:
         return None
     on_cpu = all(isinstance(block, SparseRows) or block.is_cpu for block in blocks)
     if size < 2**16 or (_SPARSE_BELOW * size < entries and size <= MOST_WEIGHTS) or not on_cpu:
-        return Dense(
-            torch.cat(
-                [torch.from_numpy(b.matrix.toarray()) if isinstance(b, SparseRows) else b for b in blocks]
-            )
-        )
+        parts = [
+            torch.from_numpy(block.matrix.toarray()) if isinstance(block, SparseRows) else block
+            for block in blocks
+        ]
+        return Dense(torch.cat(parts))
     return Sparse.of(sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], "csr"))

@@ -75,7 +75,7 @@ class Solver:
         self._send(cost)
         if self._integer:
             highs.setOptionValue("objective_target", enough[0] / unit)
-            lower, upper = self.columns[:, column].clip(*sorted([-sign * np.inf, sign * enough[1]]))
+            lower, upper = np.sort(sign * np.minimum(sign * self.columns[:, column], enough[1]))
             highs.changeColBounds(int(column), lower / unit, upper / unit)
         highs.setOptionValue("time_limit", deadline.left + (0.0 if self._integer else highs.getRunTime()))
         highs.run()

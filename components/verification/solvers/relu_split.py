@@ -115,7 +115,7 @@ class NeuronSearch:
             if level:
                 attack(root.task, effort=level + 1)
             began, before = perf_counter(), root.gap
-            if shrunk := root.tighten(3 * 4**level // 4) > 0.1:
+            if shrunk := root.tighten(splits=3 * 4 ** (level - 1) if level else 0) > 0.1:
                 root.reduce()
             if root.tune(40):
                 yield True
@@ -124,8 +124,12 @@ class NeuronSearch:
                 splitter = NeuronSplitter(root)
             else:
                 splitter.narrow()
-            # The less that tightening gains, the longer the splitting goes on before the next try.
-            seconds = (perf_counter() - began + 0.01) * (6 if gain < 0.3 else 2 if gain < 0.6 else 0.5)
+            seconds = (perf_counter() - began + 0.01) * _patience(gain)
+
+
+def _patience(gain: float) -> float:
+    """How many times as long to split as it took to tighten, given the share of the gap that this closed."""
+    return 6.0 if gain < 0.3 else 2.0 if gain < 0.6 else 0.5
 
 
 class NeuronSplitter:
@@ -190,11 +194,8 @@ class NeuronSplitter:
 
     def _settle(self, leaves: Branches) -> None:
         """With every ReLU split, a branch is a linear program."""
-        if (
-            self.task.region.ball is not None
-            or not self.task.network.piecewise_linear
-            or self.task.network.convolutional
-        ):
+        network = self.task.network
+        if self.task.region.ball is not None or not network.piecewise_linear or network.convolutional:
             self.exhaustive &= len(self._open_after(leaves, 200, 0.3).branches) == 0
             return
         for members, lower, upper in zip(leaves.members, leaves.lower, leaves.upper, strict=True):
