@@ -119,20 +119,37 @@ class Threat:
         return size(change if scale is None else torch.where(scale > 0, change / scale, 0.0), self.norm)
 
     def _snap(self, x: Tensor, change: Tensor) -> Tensor:
-        """Round to the grid and to whole categories; towards the sample if the budget cannot pay."""
+        """Round towards the sample, then take further steps and switch categories while the budget lasts."""
         grid = self.domain.grid
         assert grid is not None
-        lower, upper = (end - x.double() for end in self.box(x))
-        steps, slack = change / grid, 1e-4
-        nearest = steps.round().clamp((lower / grid - slack).ceil(), (upper / grid + slack).floor())
-        rounded = torch.where(grid > 0, nearest * grid, change)
-        inwards = torch.where(grid > 0, (steps * _FLOAT64_SLACK).trunc() * grid, change)
+        lower, upper = (end.flatten(1) - x.flatten(1) for end in self.box(x))
+        shape, x, change, grid = x.shape, x.flatten(1).double(), change.flatten(1), grid.flatten()
+        steps = torch.where(grid > 0, change / grid, 0.0) * _FLOAT64_SLACK
+        inner = torch.where(grid > 0, steps.trunc() * grid, change)
+        outer, urge = inner + steps.sign() * grid, steps.frac().abs()
+        choice = torch.arange(x.shape[1]).repeat(len(x), 1)  # Which value's urge decides each value.
         for group in map(list, self.domain.one_hot):
-            winner = torch.nn.functional.one_hot((x + change)[:, group].argmax(1), len(group))
-            switch = winner - x[:, group].double()
-            allowed = ((switch >= lower[:, group]) & (switch <= upper[:, group])).all(1, keepdim=True)
-            moved = (change[:, group] != 0).any(1, keepdim=True)
-            rounded[:, group] = torch.where(allowed & moved, switch, 0.0)
-            inwards[:, group] = 0.0
-        affordable = self.covers(self.eps, self._size(rounded))
-        return torch.where(per_sample(affordable, change), rounded, inwards)
+            pull, winner = change[:, group].max(1, keepdim=True)
+            inner[:, group], outer[:, group] = (
+                0.0,
+                torch.zeros_like(x[:, group]).scatter(1, winner, 1.0) - x[:, group],
+            )
+            fits = ((outer >= lower) & (outer <= upper))[:, group].all(1, keepdim=True)
+            urge[:, group], choice[:, group] = 0.0, group[0]
+            urge[:, group[:1]] = fits * (pull - change[:, group].amin(1, keepdim=True)) / 2
+        urge *= (outer >= lower - 1e-4 * grid) & (outer <= upper + 1e-4 * grid)
+        taken = self._affordable(inner, outer, urge, choice)
+        return torch.where(taken.gather(1, choice), outer, inner).view(shape)
+
+    def _affordable(self, inner: Tensor, outer: Tensor, urge: Tensor, choice: Tensor) -> Tensor:
+        """Where the values share a budget, it goes to the strongest urges. Otherwise this is plain rounding."""
+        if self.norm == "linf" or self.eps == inf:
+            return urge > 0.5
+        power, scale = ORDER[self.norm], 1.0 if self.domain.scale is None else self.domain.scale.flatten()
+        spent, wanted = ((change / scale).nan_to_num(0.0).abs() ** power for change in (inner, outer))
+        price = torch.zeros_like(spent).scatter_add_(1, choice, wanted - spent)
+        spare = self.eps**power * (1 + 1e-12) - spent.sum(1, keepdim=True)
+        keen = (urge > 1e-3) & (price <= spare)
+        order = urge.argsort(dim=1, descending=True, stable=True)
+        paid = price.where(keen, 0.0).gather(1, order).cumsum(1) <= spare
+        return keen & torch.zeros_like(keen).scatter_(1, order, paid)

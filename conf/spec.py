@@ -230,7 +230,9 @@ class Spec(Settings):
         yield Planned("clean", "clean")
         for attack in self.all_attacks:
             yield from (Planned("attack", attack.method, attack.norm, eps) for eps in attack.eps or [None])
-            yield from (Planned("attack", "worst", attack.norm, eps) for eps in attack.eps)
+            yield from (
+                Planned("attack", "worst", attack.norm, eps) for eps in attack.eps if attack.target is None
+            )
         for one in self.perturbations or ():
             yield from (Planned("perturbation", one.label, None, level) for level in one.levels)
             if not one.levels:

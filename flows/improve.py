@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from proofmark.components.plugins import trusting
 from proofmark.components.reporting.result import Result
 from proofmark.conf.spec_file import SpecSource
 from proofmark.flows.definition import flow
@@ -22,10 +23,10 @@ def improve(
     Args:
         spec: The spec file, or its content.
         out: The run folder, which must be new. The default is under PROOFMARK_HOME.
-        trust_code: Allow model formats that can run code.
+        trust_code: Allow plugins, and model formats that can run code.
         model: From Python only: a torch module to start from, in place of `model.path`.
     """
-    with open_run("improve", spec, out) as run:
+    with trusting(trust_code), open_run("improve", spec, out) as run:
         trainer = run.spec.train
         assert trainer is not None
         source = None if trainer.architecture else load_model(run, trust_code, model)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from proofmark.components.plugins import trusting
 from proofmark.components.progress import progress
 from proofmark.components.reporting.result import Result
 from proofmark.conf.spec_file import SpecSource
@@ -27,11 +28,11 @@ def verify(
     Args:
         spec: The spec file, or its content.
         out: The run folder, which must be new. The default is under PROOFMARK_HOME.
-        trust_code: Allow model formats that can run code.
+        trust_code: Allow plugins, and model formats that can run code.
         model: From Python only: a torch module, in place of `model.path`.
         data: From Python only: a torch dataset or an (x, y) pair, in place of `data.path`.
     """
-    with open_run("verify", spec, out) as run:
+    with trusting(trust_code), open_run("verify", spec, out) as run:
         source = load_model(run, trust_code, model)
         subject, conditions = None, []
         properties = check_properties(run, source)

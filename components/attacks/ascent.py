@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -58,8 +58,10 @@ class PerSample:
         )
 
 
-def _select(value: Tensor | Region | dict[str, Tensor], rows: Tensor) -> object:
-    return {name: part[rows] for name, part in value.items()} if isinstance(value, dict) else value[rows]
+def _select(value: Any, rows: Tensor) -> Any:
+    if isinstance(value, dict):
+        return {name: part[rows] for name, part in value.items()}
+    return value if callable(value) else value[rows]
 
 
 @dataclass
@@ -104,7 +106,8 @@ def ascend(
     lowest = start.new_full((len(start),), -torch.inf)
     walk = Walk(torch.arange(len(start), device=start.device), region, start, lowest, start, start, lowest)
     for step in range(steps + 1):
-        outputs, walk.loss, gradient = objective(walk.rows, walk.point, step < steps)
+        outputs, loss, gradient = objective(walk.rows, walk.point, step < steps)
+        walk.loss = loss.nan_to_num(torch.inf, torch.inf)  # No answer is worse than NaN.
         if gradient is not None:
             walk.gradient = gradient
         better = walk.loss > walk.best_loss

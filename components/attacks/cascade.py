@@ -14,7 +14,7 @@ from proofmark.components.attacks.adaptive_steps import run_apgd
 from proofmark.components.attacks.ascent import Loss, PerSample, StepRule, Walk
 from proofmark.components.attacks.climb import Summit, climb
 from proofmark.components.attacks.losses import gain
-from proofmark.components.attacks.random_search import Hunt
+from proofmark.components.attacks.random_search import Hunt, hunting_losses
 from proofmark.components.attacks.region import unit
 from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.surrogate import Pass
@@ -80,14 +80,18 @@ class Cascade:
         if surrogate.has_gradients:
             self._follow_gradients("half")
             if len(search.open_rows) and surrogate.hides_steps:
-                search.notes.add("The model rounds values, so a straight-through gradient was tried too.")
+                search.notes.add(
+                    "The model rounds or saturates, so a straight-through gradient was tried too."
+                )
                 self._follow_gradients("straight_through")
         else:
             search.notes.add("The model has no gradients, so only gradient-free search ran.")
+        rows = search.open_rows
         if search.ledger.judge.model.random and surrogate.has_gradients:
             search.notes.add("The model is random, so gradients were averaged over many calls.")
-        elif len(search.open_rows):
-            self._query()
+            rows = rows[self._is_blind(rows)]  # Each query costs many calls too.
+        for loss in hunting_losses(search) if len(rows) else ():
+            self._query(rows, loss)
 
     def _follow_gradients(self, how: Pass) -> None:
         search = self._search
@@ -97,13 +101,13 @@ class Cascade:
                 if len(rows := search.open_rows):
                     self._climb(stage, rows, search.region.centre[rows], loss, search.y[rows], how)
         if not search.goal.graded and len(rows := search.open_rows):
-            classes = search.duels(rows, RIVALS)
+            classes = search.duels(rows, RIVALS, _precise(how))
             # Strongest rivals first: what they break is spared the rest.
             rows, classes = rows.repeat(classes.shape[1]), classes.transpose(0, 1).flatten(0, 1)
             self._duel(_Duels(rows, classes, search.region.centre[rows], self._progress[rows] * 0), how)
 
     def _duel(self, duels: _Duels, how: Pass) -> None:
-        search = self._search
+        search, clean = self._search, self._search.clean_logits(_precise(how))
         for number, stage in enumerate(L1_DUELS if search.region.norm == "l1" else DUELS):
             # A first look can mislead, so each sample's best duel always gets a second.
             favourite = (duels.progress >= self._progress[duels.rows]) & (number == 1)
@@ -114,7 +118,7 @@ class Cascade:
                     continue
                 part = duels[group]
                 summit = self._climb(stage, part.rows, part.point, gain, part.classes, how)
-                progress = (1 - summit.loss / gain(search.clean[part.rows], part.classes)).nan_to_num(1, 1, 0)
+                progress = (1 - summit.loss / gain(clean[part.rows], part.classes)).nan_to_num(1, 1, 0)
                 duels.progress.scatter_reduce_(0, group, progress, "amax")
                 best = progress == duels.progress[group]
                 duels.point[group[best]] = summit.point[best]
@@ -128,12 +132,12 @@ class Cascade:
         rule = _cosine_steps(stage.steps, stage.stride)
         return climb(self._search, rows, start, stage.steps, rule, loss, goals, how=how)
 
-    def _query(self) -> None:
-        search = self._search
-        hunt, done = Hunt.begin(search, search.open_rows), 0
+    def _query(self, rows: Tensor, loss: Loss) -> None:
+        search, before = self._search, len(self._search.open_rows)
+        hunt, done = Hunt.begin(search, rows, loss), 0
         most = self._effort * _QUERIES_PER_VALUE * (hunt.point.shape[1:].numel() + 2)
         suspect = torch.zeros_like(search.dead_gradient)
-        before = len(hunt.rows)
+        first = torch.full_like(self._progress, torch.inf).index_copy(0, hunt.rows, hunt.margin)
         for stage in QUERIES:
             if done:
                 hunt = hunt[self._worth_querying(hunt, stage, suspect)]
@@ -141,29 +145,43 @@ class Cascade:
                 break
             if stage is QUERIES[-2] and len(again := hunt.rows[suspect[hunt.rows]]):
                 # Random search settles on a local optimum early, so fresh starts find more than length does.
-                Hunt.begin(search, again.repeat(RESTARTS)).go_on(search, range(done))
+                Hunt.begin(search, again.repeat(RESTARTS), loss).go_on(search, range(done))
                 hunt = hunt[search.is_open(hunt.rows)]
             hunt, done = hunt.go_on(search, range(done, done + stage.steps)), done + stage.steps
         if len(search.open_rows) < before and search.surrogate.has_gradients:
             search.notes.add("Gradient-free search broke samples that gradients missed: they may be masked.")
+        if ((hunt.margin == first[hunt.rows]) & self._is_blind(hunt.rows)).any():
+            search.notes.add(
+                "Around some samples no score ever moved, so the search was blind and says little."
+            )
+
+    def _is_blind(self, rows: Tensor) -> Tensor:
+        """Where gradients told nothing, nothing says that a sample is far from breaking."""
+        search = self._search
+        idle = not search.surrogate.has_gradients if search.goal.graded else self._progress[rows] <= 0
+        return search.dead_gradient[rows] | idle
 
     def _worth_querying(self, hunt: Hunt, stage: Round, suspect: Tensor) -> Tensor:
         """Also marks in `suspect` the samples whose gradients may be masked."""
         search, rows = self._search, hunt.rows
         if search.goal.graded:
-            return search.dead_gradient[rows] | (not search.surrogate.has_gradients)
+            return self._is_blind(rows)
         own, by_gradient = (
             1 - hunt.margin / search.goal.margin(search.clean, search.y)[rows],
             self._progress[rows],
         )
         rivalled = own >= _RIVALLED * by_gradient
         suspect[rows] |= rivalled | (stage is QUERIES[1] and rivalled.float().mean() >= _RIVALLED_SHARE)
-        # Where gradients told nothing, nothing says that a sample is far from breaking.
-        blind = search.dead_gradient[rows] | (by_gradient <= 0)
-        return blind | self._is_near(torch.where(suspect[rows], own.maximum(by_gradient), own), stage)
+        return self._is_blind(rows) | self._is_near(
+            torch.where(suspect[rows], own.maximum(by_gradient), own), stage
+        )
 
     def _is_near(self, progress: Tensor, stage: Round) -> Tensor:
         return ~(progress.clamp(min=0) < 1 - self._effort * (1 - stage.needed))
+
+
+def _precise(how: Pass) -> Pass:
+    return "exact" if how == "half" else how
 
 
 def _cosine_steps(steps: int, stride: float) -> StepRule:

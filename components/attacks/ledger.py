@@ -23,7 +23,7 @@ class Ledger:
         self.open = ~self.broken | self.goal.graded
         """The samples that are still worth attacking."""
         if self.targeted:
-            self.open &= batch.y != self.goal_y
+            self.open = self.goal.correct(self.clean, self.goal_y) & (batch.y != self.goal_y)
 
     def offer(self, threat: Threat, rows: Tensor, proposals: Tensor) -> Tensor:
         """Have the proposals for these rows judged. Returns which of them reached the goal."""

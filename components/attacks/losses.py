@@ -1,4 +1,4 @@
-"""Losses on logits, for attacks. A duel is a pair of classes: the one that leads, and its rival."""
+"""Losses for attacks. A duel is a pair of classes: the one that leads, and its rival."""
 
 import torch
 from torch import Tensor
@@ -32,3 +32,8 @@ def targeted_dlr(logits: Tensor, duels: Tensor) -> Tensor:
     """Needs four classes."""
     top = logits.topk(4).values
     return gain(logits, duels) / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + _STABILISER)
+
+
+def pushed(outputs: Tensor, y: Tensor, part: slice, sign: int) -> Tensor:
+    """How far a part of a regressor's outputs has moved to one side of its targets."""
+    return sign * (outputs - y)[:, part].sum(1)

@@ -1,7 +1,7 @@
 """Runs a network on any number of points, in pieces that suit the device."""
 
-from contextlib import suppress
-from functools import cached_property
+from contextlib import nullcontext, suppress
+from functools import cached_property, partial
 from math import log2
 from typing import cast
 
@@ -73,17 +73,19 @@ class Passes:
         return min(_MOST, max(_FEWEST, 2 ** int(log2(max(1, room // self.sample_bytes)))))
 
     def read(self, points: Tensor, loss: Loss, goals: Tensor, with_gradient: bool) -> Reading:
-        if len(points) <= _FEWEST:
-            return read(self._padded, points, loss, goals, with_gradient)
-        pieces = zip(points.split(self._piece), goals.split(self._piece), strict=True)
-        return joined([read(self._padded, x, loss, goal, with_gradient) for x, goal in pieces])
+        # A captured backward pass may reuse the activations' memory, so it cannot serve several rivals.
+        network = partial(self._padded, capture=self._capture and goals.ndim != 3)
+        piece = self._piece if len(points) > _FEWEST else _FEWEST
+        pieces = zip(points.split(piece), goals.split(piece), strict=True)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if points.is_cuda else nullcontext():
+            return joined([read(network, x, loss, goal, with_gradient) for x, goal in pieces])
 
-    def _padded(self, x: Tensor) -> Tensor:
+    def _padded(self, x: Tensor, capture: bool) -> Tensor:
         count, size = len(x), _padded_size(len(x))
         if size > count:
             x = torch.cat([x, x[: size - count].detach()])
         x = x.contiguous(memory_format=self._layout)
-        outputs = (self._graph(x) if self._capture and x.requires_grad else self._network)(x)
+        outputs = (self._graph(x) if capture and x.requires_grad else self._network)(x)
         return outputs[:count] if size > count else outputs
 
     def _graph(self, x: Tensor) -> Network:
@@ -91,7 +93,10 @@ class Passes:
             self._graphs[len(x)] = self._network
             with suppress(RuntimeError):  # Not every operator can be captured.
                 example = x.detach().clone().requires_grad_()
-                replay = cast(Network, torch.cuda.make_graphed_callables(self._network, (example,)))
+                # Given a module, this would replace its `forward` for every batch size.
+                replay = cast(
+                    Network, torch.cuda.make_graphed_callables(lambda x: self._network(x), (example,))
+                )
                 # A replay overwrites its output, and its input's gradient, on the next call.
                 self._graphs[len(x)] = lambda x: replay(x * 1).clone()
         return self._graphs[len(x)]

@@ -6,10 +6,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from proofmark.components.attacks.ascent import PerSample
+from proofmark.components.attacks.ascent import Loss, PerSample
 from proofmark.components.attacks.region import Region
 from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.windows import Windows
+
+
+def hunting_losses(search: Search) -> tuple[Loss, ...]:
+    """What to hunt for, each in turn."""
+    return search.losses if search.goal.graded else (lambda outputs, y: -search.goal.margin(outputs, y),)
 
 
 @dataclass
@@ -20,12 +25,14 @@ class Hunt(PerSample):
     region: Region
     point: Tensor
     margin: Tensor
+    loss: Loss
+    """The margin is its negative."""
 
     @classmethod
-    def begin(cls, search: Search, rows: Tensor) -> Self:
+    def begin(cls, search: Search, rows: Tensor, loss: Loss) -> Self:
         region = search.region[rows]
         start = Windows(region.centre.shape[1:], search.generator).start(region)
-        return cls(rows, region, start, start.new_full((len(rows),), torch.inf))._try(search, start)
+        return cls(rows, region, start, start.new_full((len(rows),), torch.inf), loss)._try(search, start)
 
     def go_on(self, search: Search, queries: range) -> Self:
         """The queries' numbers set the size of the windows, which shrink as they grow."""
@@ -38,16 +45,13 @@ class Hunt(PerSample):
         return hunt[search.is_open(hunt.rows)]
 
     def _try(self, search: Search, proposal: Tensor) -> Self:
-        outputs, y = search.scores(self.rows, proposal), search.y[self.rows]
-        graded = search.goal.graded
-        margin = (-search.goal.loss(outputs, y) if graded else search.goal.margin(outputs, y)).nan_to_num(
-            -torch.inf
-        )
+        outputs = search.scores(self.rows, proposal)
+        margin = (-self.loss(outputs, search.y[self.rows])).nan_to_num(-torch.inf)
         # Equal margins are accepted too, so that the search drifts across the flat steps of a tree.
         better = (margin <= self.margin).nonzero().squeeze(1)
         self.point.index_copy_(0, better, proposal.index_select(0, better))
         self.margin = margin.minimum(self.margin)
-        if graded or not (promising := margin <= 0).any():
+        if search.goal.graded or not (promising := margin <= 0).any():
             return self
         search.offer(self.rows, proposal, promising)
         return self[search.is_open(self.rows)]

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
 from proofmark.components.attacks.ascent import Loss, Reading
 from proofmark.components.attacks.ledger import Ledger
-from proofmark.components.attacks.losses import ANY_OTHER
+from proofmark.components.attacks.losses import ANY_OTHER, pushed
 from proofmark.components.attacks.region import Region
 from proofmark.components.attacks.surrogate import Pass, Surrogate
 from proofmark.components.problems.classification import without
@@ -29,6 +29,7 @@ class Search:
         self.device = generator.device
         self.goal, self.y = ledger.goal, ledger.goal_y.to(self.device)
         self.clean = ledger.clean.to(self.device)
+        self._clean_logits: dict[Pass, Tensor] = {}
         self.notes: set[str] = set()
         self.proven = torch.zeros_like(ledger.open)
         """The samples that nothing within this budget can break."""
@@ -55,15 +56,27 @@ class Search:
         """What to climb, each in turn. A regressor's output is pushed up and then down."""
         if not self.goal.graded:
             return (self.goal.attack_loss,)
-        sides = (lambda outputs, y: (outputs - y).sum(1), lambda outputs, y: (y - outputs).sum(1))
-        return sides if self.clean.shape[1] == 1 else (*sides, self.goal.attack_loss)
+        count = self.clean.shape[1]
+        # A tolerance bounds every output on its own, and the mean error is worst with all of them together.
+        singly = range(count) if count > 1 and getattr(self.goal, "tolerance", None) is not None else ()
+        parts = [slice(None), *(slice(one, one + 1) for one in singly)]
+        sides = tuple(partial(pushed, part=part, sign=sign) for part in parts for sign in (1, -1))
+        return sides if count == 1 else (*sides, self.goal.attack_loss)
 
-    def duels(self, rows: Tensor, most: int) -> Tensor:
+    def clean_logits(self, how: Pass) -> Tensor:
+        """As the surrogate gives them. The model's own answers may be probabilities that saturated into ties."""
+        if how not in self._clean_logits:
+            self._clean_logits[how] = self.surrogate.outputs(self.inputs(self.region.centre), how)
+        return self._clean_logits[how]
+
+    def duels(self, rows: Tensor, most: int, how: Pass = "exact") -> Tensor:
         """(rows, rivals, 2): each sample's class beside its strongest wrong classes, or beside the target."""
         y = self.y[rows, None]
         if self.ledger.targeted:
             return torch.stack([torch.full_like(y, ANY_OTHER), y], 2)
-        rivals = without(self.clean[rows], y[:, 0]).topk(min(most, self.clean.shape[1] - 1)).indices
+        rivals = (
+            without(self.clean_logits(how)[rows], y[:, 0]).topk(min(most, self.clean.shape[1] - 1)).indices
+        )
         return torch.stack([y.expand_as(rivals), rivals], 2)
 
     def each_rival(self, most: int) -> Iterator[tuple[Tensor, Tensor]]:
@@ -85,6 +98,7 @@ class Search:
         """The surrogate's outputs, loss and gradient. A dead gradient is counted and replaced by noise."""
         outputs, values, gradient = self.surrogate.read(self.inputs(points), loss, goals, with_gradient, how)
         if gradient is not None:
+            gradient = self._towards_categories(rows, gradient)
             gradient = self._revive(rows, gradient if self._slope is None else gradient * self._slope)
         return Reading(outputs, values, gradient)
 
@@ -116,7 +130,30 @@ class Search:
 
     def _region(self, threat: Threat) -> Region:
         x = self.ledger.batch.x
-        return Region(threat.norm, threat.eps, *map(self.points, (x, *threat.box(x))))
+        ends, grid = threat.box(x), threat.domain.grid
+        if grid is not None:  # A part of a step that can never be completed would only lure the search.
+            reaches = ((end - x) / grid + 1e-4 * (end - x).sign() for end in ends)
+            lower, upper = (
+                torch.where(grid > 0, x + reach.trunc() * grid, end)
+                for reach, end in zip(reaches, ends, strict=True)
+            )
+            ends = lower, upper
+        return Region(threat.norm, threat.eps, *map(self.points, (x, *ends)))
+
+    def _towards_categories(self, rows: Tensor, gradient: Tensor) -> Tensor:
+        """Within a one-hot group only a switch is possible, so its gradient points at the best category."""
+        for group in map(list, self.threat.domain.one_hot):
+            shape = (len(rows), *[1] * (gradient.ndim - 2), -1)
+            own = self.inputs(self.region.centre[rows])[:, group].round().view(shape)
+            reachable = self.inputs(self.region.upper[rows])[:, group].view(shape) > 0.5
+            slope = gradient[..., group]
+            best, which = slope.masked_fill(~reachable, -torch.inf).max(-1, keepdim=True)
+            chosen = torch.zeros_like(slope).scatter_(-1, which, 1.0)
+            worth = (best - (slope * own).sum(-1, keepdim=True)).nan_to_num(0.0, 0.0, 0.0)
+            gradient[..., group] = worth / 2 * (chosen - own) + 1e-3 * (chosen - 0.5) * (
+                slope.abs().amax(-1, keepdim=True)
+            )
+        return gradient
 
     def _revive(self, rows: Tensor, gradient: Tensor) -> Tensor:
         steepness = size(gradient, "l2")

@@ -61,8 +61,10 @@ class Surrogate:
         """Outputs alone. On a CPU, the user's own runtime is the fastest and hides nothing."""
         if self.subject.device == "cpu" or not self.has_gradients:
             return self.subject.judge.outputs(inputs.cpu()).to(self.subject.device)
-        inputs = inputs.to(self.subject.device)
-        return self.read(inputs, lambda outputs, _: outputs[:, 0], inputs, False, "exact").outputs
+        return self.outputs(inputs.to(self.subject.device), "exact")
+
+    def outputs(self, inputs: Tensor, how: Pass) -> Tensor:
+        return self.read(inputs, lambda outputs, _: outputs[:, 0], inputs, False, how).outputs
 
     @cached_property
     def has_gradients(self) -> bool:
@@ -110,7 +112,15 @@ class Surrogate:
     @cached_property
     def module(self) -> Network:
         module = self.subject.model.module()
-        return module if self.subject.device == "cpu" else deepcopy(module).to(self.subject.device)
+        if self.subject.device == "cpu":
+            return module
+        moved = deepcopy(module).to(self.subject.device)
+        try:
+            moved(self._x)
+        except (RuntimeError, TypeError):  # It keeps a tensor or a step on the CPU.
+            self.notes.add("The model does not run on the GPU, so it ran on the CPU.")
+            return lambda x: module(x.cpu()).to(x.device)
+        return moved
 
     @cached_property
     def _through(self) -> Passes:
@@ -135,7 +145,7 @@ class Surrogate:
         passes = self._fastest(self.module, 1e-4)
         if _is_dead(self._probe(passes)) and not _is_dead(self._probe(self._through)):
             self.notes.add(
-                "The model hides its gradient, so rounding and detached steps were passed straight through."
+                "The model hides its gradient, so attacks passed straight through the steps that hide it."
             )
             return self._through
         return passes
@@ -167,7 +177,7 @@ class Surrogate:
 
     def _probe(self, passes: Passes) -> Reading:
         def contrast(outputs: Tensor, _: Tensor) -> Tensor:
-            return outputs[:, -1] - outputs[:, :-1].sum(1) / outputs.shape[1]
+            return outputs[:, -1] - (outputs.mean(1) if outputs.shape[1] > 1 else 0)
 
         return passes.read(self._x, contrast, self._x, True)
 

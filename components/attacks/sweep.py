@@ -9,6 +9,7 @@ from proofmark.components.attacks.attack import Attack
 from proofmark.components.attacks.ledger import Ledger
 from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.surrogate import Surrogate
+from proofmark.components.attacks.worst import Attacked
 from proofmark.components.condition import Condition
 from proofmark.components.progress import progress
 from proofmark.components.settings import format_level
@@ -18,8 +19,10 @@ from proofmark.components.threat import Domain, Threat
 
 def sweep_attack(attack: Attack, subject: Subject, domain: Domain, seed: int) -> list[Condition]:
     """A condition per budget, ascending. A sample broken at one budget is not attacked at a larger one."""
-    conditions = [Condition("attack", attack.method, attack.norm, eps) for eps in attack.eps or [None]]
+    conditions = [Attacked("attack", attack.method, attack.norm, eps) for eps in attack.eps or [None]]
     minimal = attack.minimal
+    if minimal and attack.eps:
+        conditions[-1].beyond = Condition("attack", attack.method, attack.norm)
     surrogate = Surrogate(subject, allow_half=attack.precision == "auto")
     generator = torch.Generator(subject.device).manual_seed(seed)
     notes: set[str] = set()
@@ -39,6 +42,8 @@ def sweep_attack(attack: Attack, subject: Subject, domain: Domain, seed: int) ->
                 condition.seconds += perf_counter() - started
                 started = perf_counter()
                 advance(len(batch.x))
+            if conditions[-1].beyond is not None:
+                ledger.record(conditions[-1].beyond)
     for condition in conditions:
         if condition.level and (stuck := Threat(attack.norm, condition.level, domain).stuck):
             condition.notes.append(
@@ -48,4 +53,4 @@ def sweep_attack(attack: Attack, subject: Subject, domain: Domain, seed: int) ->
     if dead:
         notes.add(f"The gradient was zero or NaN for {len(dead)} of {len(subject.data)} samples.")
     conditions[-1].notes += sorted(notes)
-    return conditions
+    return [*conditions]

@@ -1,5 +1,7 @@
 """The headline: each sample's worst outcome over every attack."""
 
+from dataclasses import dataclass
+
 import pandas as pd
 
 from proofmark.components.condition import Condition
@@ -8,11 +10,26 @@ from proofmark.components.threat import Threat
 WORST = "worst"
 
 
+@dataclass
+class Attacked(Condition):
+    beyond: Condition | None = None
+    """All that a minimum-norm attack found, also past its own budgets."""
+
+
 def worst_cases(clean: Condition, attacks: list[Condition]) -> list[Condition]:
-    """A condition per norm and attacked budget. Every example within a budget counts, wherever it was found."""
-    budgets = sorted({(str(one.norm), one.level) for one in attacks if one.level is not None})
+    """A condition per norm and budget. Every example within a budget counts, wherever it was found.
+
+    Only an untargeted attack's budgets get one: an attack on one class is no worst case.
+    """
+    budgets = {
+        (str(one.norm), one.level)
+        for one in attacks
+        if one.level is not None and "reached_target" not in one.rows
+    }
+    beyond = [one.beyond for one in attacks if isinstance(one, Attacked) and one.beyond]
     return [
-        _worst(clean, [one for one in attacks if one.norm == norm], norm, level) for norm, level in budgets
+        _worst(clean, [one for one in (*attacks, *beyond) if one.norm == norm], norm, level)
+        for norm, level in sorted(budgets)
     ]
 
 

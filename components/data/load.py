@@ -163,10 +163,10 @@ def _compare(data: Dataset, like: Dataset) -> Dataset:
             f"The test samples ({data.kind}, shape {data.shape}) differ from the training samples "
             f"({like.kind}, shape {like.shape})."
         )
-    shared = (
-        len(np.intersect1d(data.position, like.position)) if data.files and data.files == like.files else 0
-    )
-    note = (
-        f"{shared:,} test samples are also training samples, so the results flatter. Set split on both sets."
-    )
+    if data.files == like.files:
+        shared = len(np.intersect1d(data.position, like.position)) if data.files else 0
+        note = f"{shared:,} test samples are also training samples, so the results flatter. Set split on both sets."
+    else:
+        shared = len(set(data.files) & set(like.files))
+        note = f"The test and training data share {shared:,} file(s), so the results may flatter."
     return data.noting(warnings=[note] if shared else [])

@@ -14,7 +14,7 @@ from proofmark.components.allocator import keep_freed_memory
 from proofmark.components.attacks.region import Region
 from proofmark.components.data.dataset import Batch, Dataset
 from proofmark.components.data.sampling import split
-from proofmark.components.errors import InputError
+from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.problems.problem import Problem
 from proofmark.components.progress import progress
 from proofmark.components.threat import size
@@ -77,6 +77,8 @@ def train(
     on_epoch: Callable[[Epoch], None] = lambda _: None,
 ) -> tuple[nn.Module, History]:
     """Train a copy of `network`, and return the epoch that did best on held-out training data."""
+    if not any(True for _ in network.parameters()):
+        raise Unsupported("The model has no dense or convolutional weights to train. Set train.architecture.")
     keep_freed_memory()
     data, validation = split(data, min(trainer.validation_share, MAX_VALIDATION / len(data)), seed)
     network = deepcopy(network).requires_grad_().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

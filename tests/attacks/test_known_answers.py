@@ -102,3 +102,19 @@ def test_a_linear_regressor_moves_by_its_exact_worst_case(method):
 def test_a_regressor_with_two_outputs_that_pull_apart():
     subject = subject_for(lambda x: torch.cat([value(x), -value(x)], 1), [[0.5, 0.5]], problem=Regression())
     assert attack(subject, "pgd", eps=0.1)[0].rows["absolute_error"][0] == approx(0.7, abs=1e-5)
+
+
+@pytest.mark.parametrize(("outputs", "gradients"), [(1, False), (4, True)])
+def test_every_side_of_every_output_is_tried(outputs, gradients):
+    weights = torch.tensor(np.random.default_rng(0).choice([-1.0, 1.0], (20, outputs)), dtype=torch.float32)
+    x = torch.full((10, 20), 0.5)
+    subject = subject_for(
+        lambda x: x @ weights, x, x @ weights - 0.3, problem=Regression(2.2), gradients=gradients
+    )
+    assert survivors(attack(subject, "strong", eps=[0.09, 0.1])) == [10, 0]
+
+
+@pytest.mark.parametrize("method", ["fgsm", "pgd", "apgd"])
+def test_a_regressors_nan_is_its_worst_answer(method):
+    subject = subject_for(lambda x: (x - 0.5).sqrt(), [[0.55]], problem=Regression(0.5))
+    assert survivors(attack(subject, method, eps=0.1)) == [0]

@@ -90,3 +90,28 @@ def test_autoattack_warns_when_square_does_better():
     found = attack(subject, "autoattack", eps=0.1)
     assert survivors(found) == [0]
     assert "may be masked" in notes(found)
+
+
+def test_strong_is_as_strong_behind_a_saturated_softmax():
+    network, x = small_convnet(classes=20).requires_grad_(False), random_images(24)
+    plain, hidden = (
+        survivors(attack(subject_for(one, x), "strong", eps=0.004))
+        for one in (network, lambda x: (1e6 * network(x)).softmax(1).clamp(min=1e-30).log())
+    )
+    assert 0 < hidden[0] <= plain[0] < 24
+
+
+def test_noise_on_top_of_dead_gradients_is_still_searched():
+    def network(x):
+        stepped = (x * 16).int().float() / 16 + 0 * x
+        return threshold(stepped.mean(1, keepdim=True) + 0.05 + 1e-3 * torch.randn(len(x), 1))
+
+    torch.manual_seed(0)
+    assert survivors(
+        attack(subject_for(network, [[0.53] * 40] * 2, [0, 0], random=True), "strong", eps=0.1)
+    ) == [0]
+
+
+def test_a_search_that_sees_no_score_move_says_so():
+    subject = subject_for(lambda x: threshold((x > 0.1).float()), [[0.7]], [0], gradients=False)
+    assert "blind" in notes(attack(subject, "strong", eps=0.1))

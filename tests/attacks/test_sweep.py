@@ -164,3 +164,56 @@ def test_strong_spends_nothing_on_samples_that_intervals_prove(monkeypatch):
     found = attack(replace(subject, model=replace(subject.model, graph=lambda: graph)), "strong", eps=0.1)
     assert survivors(found) == [(x > 0.6).sum()]
     assert x[sorted(attacked)].max() < 0.61
+
+
+def test_the_worst_case_counts_a_distance_past_its_own_attacks_budgets():
+    subject = subject_for(band, [[0.6]], [0])
+    found = [*attack(subject, "deepfool", eps=0.05), *attack(subject, "fgsm", eps=0.3)]
+    worst = worst_cases(run_clean(subject), found)
+    assert survivors(found) == [1, 1] and survivors(worst) == [1, 0]
+    assert 0.4 < worst[1].examples[0][0] < 0.5
+
+
+def test_a_targeted_attack_alone_is_no_worst_case_and_also_steers_wrong_samples():
+    subject = subject_for(lambda x: x, [[0.4, 0.5, 0.45]], [0])
+    found = attack(subject, "pgd", eps=0.4, target=2)
+    assert found[0].rows["reached_target"].all()
+    assert worst_cases(run_clean(subject), found) == []
+
+
+@pytest.mark.parametrize("method", ["fgsm", "pgd", "apgd", "deepfool", "strong"])
+def test_the_best_category_is_found(method):
+    def margin(x):
+        return torch.stack([3 - x @ torch.tensor([1.0, 2, 5]), 0 * x[:, 0]], 1)
+
+    subject = subject_for(margin, [[1, 0, 0]] * 8, [0] * 8)
+    assert survivors(attack(subject, method, eps=1, constraints={"one_hot": [[0, 1, 2]]})) == [0]
+
+
+@pytest.mark.parametrize(("norm", "eps", "switches"), [("linf", 1, 8), ("l1", 4, 2), ("l2", 2.5, 3)])
+def test_strong_finds_the_exact_best_switches(norm, eps, switches):
+    random = np.random.default_rng(0)
+    weights, x = random.normal(size=(8, 10)), np.eye(10)[random.integers(0, 10, (30, 8))]
+    now = (x * weights).sum(2)
+    lowest = now.sum(1) - np.sort(now - weights.min(1), 1)[:, -switches:].sum(1)
+    cut = np.median(lowest) + 0.01
+    flat = torch.tensor(weights.ravel(), dtype=torch.float32)
+    subject = subject_for(
+        lambda x: torch.stack([x @ flat - cut, 0 * x[:, 0]], 1), x.reshape(30, -1), [0] * 30
+    )
+    groups = np.arange(80).reshape(8, 10).tolist()
+    assert survivors(attack(subject, "strong", norm=norm, eps=eps, constraints={"one_hot": groups})) == [
+        (lowest > cut).sum()
+    ]
+
+
+@pytest.mark.parametrize("method", ["pgd", "strong"])
+def test_rounding_to_eight_bits_wastes_no_l2_budget(method):
+    """150 steps of 1/255 are needed, which have a norm of 12.25/255."""
+    subject = subject_for(
+        lambda x: threshold(x.flatten(1).sum(1, keepdim=True) - (192 * 128 - 149.5) / 255 + 0.5),
+        np.full((2, 3, 8, 8), 128 / 255),
+        [0, 0],
+    )
+    found = attack(subject, method, norm="l2", eps=["12.2/255", "12.3/255"], constraints={"eight_bit": True})
+    assert survivors(found) == [2, 0]

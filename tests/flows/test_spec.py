@@ -1,14 +1,17 @@
 """Specs as people write them."""
 
 import jsonschema
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from known_models import subject_for, total
 
 from proofmark import InputError
 from proofmark.components.settings import format_level
 from proofmark.conf.spec import Spec
 from proofmark.conf.spec_file import load_spec, save_spec
+from proofmark.conf.suite import with_default_suite
 
 FULL = """\
 model: {path: model.onnx, normalize: {mean: [0.5], std: [0.25]}}
@@ -100,3 +103,10 @@ def test_a_printed_level_reads_back(level):
     assert load_spec({"attacks": [{"eps": format_level(level)}]}).attacks[0].eps[0] == pytest.approx(
         level, 1e-5
     )
+
+
+def test_the_default_suite_freezes_no_sparse_or_constant_column():
+    x = np.random.default_rng(0).random((2000, 3)) * [1, 0, 0]
+    x[3::50, 1] = 5
+    spec = with_default_suite(load_spec({}), subject_for(total, x, input_range=None))
+    assert list(spec.constraints.budget.values()) == pytest.approx([x[:, 0].std(), 0.7, 1], rel=0.01)

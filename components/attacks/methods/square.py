@@ -22,8 +22,8 @@ class Square(Attack):
     restarts: PositiveInt = 1
 
     def run(self, search: Search) -> None:
-        from proofmark.components.attacks.random_search import Hunt
+        from proofmark.components.attacks.random_search import Hunt, hunting_losses
 
-        for _ in range(self.restarts):
+        for loss in hunting_losses(search) * self.restarts:
             if len(rows := search.open_rows):
-                Hunt.begin(search, rows).go_on(search, range(self.queries))
+                Hunt.begin(search, rows, loss).go_on(search, range(self.queries))
