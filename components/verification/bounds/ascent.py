@@ -90,6 +90,7 @@ class Dual:
         self.spans = {index: slice(ends[n], ends[n + 1]) for n, index in enumerate(self.kinds)}
         self.neurons = ends[-1]
         self.batch = max(2, min(512, _BATCH_ENTRIES // (network.inputs + 2 * ends[-1])))
+        self.batch -= self.batch % 16 * (self.batch > 16)
 
     def ends(self) -> tuple[Tensor, Tensor]:
         """The neurons' bounds on the whole region, in float32."""

@@ -21,7 +21,7 @@ def splittable(dual: Dual, rows: Branches) -> Tensor:
     return torch.cat(parts, 1) & wide if parts else wide
 
 
-def _costs(dual: Dual, tuned: Tuned) -> tuple[Tensor, Tensor]:
+def costs_and_cuts(dual: Dual, tuned: Tuned) -> tuple[Tensor, Tensor]:
     """What each neuron's relaxation costs each row's bound, and where the neuron would be cut."""
     rows = tuned.branches
     cuts, costs = torch.empty_like(rows.alpha), torch.zeros_like(rows.alpha)
@@ -42,7 +42,7 @@ def _costs(dual: Dual, tuned: Tuned) -> tuple[Tensor, Tensor]:
 def halves(dual: Dual, tuned: Tuned, trials: int = 1) -> Branches:
     """Split each row at the best of its few costliest neurons. Every row must have one that is splittable."""
     rows = tuned.branches
-    costs, cuts = _costs(dual, tuned)
+    costs, cuts = costs_and_cuts(dual, tuned)
     top = torch.where(splittable(dual, rows), costs, -torch.inf).topk(min(trials, costs.shape[1]))
     if trials == 1:
         return _split(rows, top.indices[:, 0], cuts)

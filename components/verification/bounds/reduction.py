@@ -19,6 +19,7 @@ from proofmark.components.verification.bounds.coefficients import Rows, SparseRo
 from proofmark.components.verification.bounds.intervals import Bounds
 from proofmark.components.verification.bounds.region import Region, dot
 from proofmark.components.verification.deadline import Deadline
+from proofmark.components.verification.graph.activations import Activation
 from proofmark.components.verification.graph.network import Layer, Network
 from proofmark.components.verification.graph.operators import Dense, Operator, Sparse
 
@@ -57,10 +58,11 @@ class _Reduction:
     ) -> None:
         self._network, self._bounds, self._deadline = network, bounds, deadline
         self._fixed = region.centre[0].index_fill(0, free, 0.0)
-        self._kept = {0: free}
+        self._kept = [(0, free)]
+        """For each new layer: the old one, and which of its neurons."""
         self._passes: dict[int, Tensor] = {}
         """One for each neuron that is folded away as the identity, else zero."""
-        self._weights = 0
+        self._layers, self._weights = [Layer((), self._fixed.new_zeros(len(free)))], 0
 
     def run(self, outputs: Tensor) -> tuple[Network, Bounds]:
         network, bounds = self._network, self._bounds
@@ -68,33 +70,43 @@ class _Reduction:
             at: kind.bends(bounds.lower[at][0], bounds.upper[at][0])
             for at, kind in network.activations.items()
         }
-        layers = [Layer((), self._fixed.new_zeros(len(self._kept[0])))]
-        for at, wanted in bending.items():
-            live = wanted | (bounds.upper[at][0] > 0)
-            bending_later = sum(int(mask.sum()) for later, mask in bending.items() if later > at)
-            if self._is_bottleneck(at, live, bending_later):
-                wanted = live
-            if wanted.any():
-                index = in_patches(network, at, wanted)
-                layers.append(self._layer(at, index))
-                self._kept[at] = index
-            self._passes[at] = (live & ~wanted).double()
-        layers.append(self._layer(network.last, outputs.nonzero()[:, 0]))
-        kept = self._kept | {network.last: outputs.nonzero()[:, 0]}
-        result = Network(tuple(layers))
-        narrowed = Bounds(*([part[0][:, kept[0]]] for part in vars(bounds).values()))
-        for at, index in list(kept.items())[1:]:
+        for at, layer in enumerate(network.layers[1:-1], 1):
+            steady = torch.ones_like(layer.bias, dtype=torch.bool)
+            if at in bending:
+                steady = ~bending[at] & (bounds.upper[at][0] > 0)
+                self._keep(at, bending[at], layer.activation)
+            if self._is_bottleneck(
+                at, int(steady.sum()), sum(int(bending[later].sum()) for later in bending if later > at)
+            ):
+                self._keep(at, steady, None)
+                steady = torch.zeros_like(steady)
+            if not steady.all():
+                self._passes[at] = steady.double()
+        self._keep(network.last, outputs, None)
+        result = Network(tuple(self._layers))
+        narrowed = Bounds(*([part[0][:, self._kept[0][1]]] for part in vars(bounds).values()))
+        for at, index in self._kept[1:]:
             narrowed.extend(result)
             narrowed.narrow(-1, bounds.lower[at][:, index], bounds.upper[at][:, index])
         return result, narrowed
 
-    def _is_bottleneck(self, at: int, live: Tensor, bending_later: int) -> bool:
-        """Whether all live neurons of a dense first layer cost less than a row from the input for each later one."""
-        terms, inputs = self._network.layers[at].terms, len(self._kept[0])
-        first = len(self._passes) == 0 and all(isinstance(operator, Dense) for _, operator in terms)
-        return first and int(live.sum()) * (inputs + bending_later) < inputs * bending_later
+    def _is_bottleneck(self, at: int, steady: int, bending_later: int) -> bool:
+        """Whether later neurons are reached more cheaply through a first layer's linear ones than from the input."""
+        terms, inputs = self._network.layers[at].terms, self._layers[0].size
+        row = sum(inputs if isinstance(operator, Dense) else inputs // 16 for _, operator in terms)
+        return (
+            all(source == 0 for source, _ in terms)
+            and steady * (row + bending_later) < inputs * bending_later
+        )
 
-    def _layer(self, at: int, index: Tensor) -> Layer:
+    def _keep(self, at: int, wanted: Tensor, activation: Activation | None) -> None:
+        """Add a layer of these neurons."""
+        index = in_patches(self._network, at, wanted) if activation else wanted.nonzero()[:, 0]
+        if len(index):
+            self._layers.append(self._layer(at, index, activation))
+            self._kept.append((at, index))
+
+    def _layer(self, at: int, index: Tensor, activation: Activation | None) -> Layer:
         signs, parts = self._fixed.new_ones(len(index)), []
         for _, part in in_batches(partial(self._unfold, at), self._network, at, index, signs, self._deadline):
             self._weights += sum(block.numel() for block in part[0].values())
@@ -103,12 +115,9 @@ class _Reduction:
             parts.append(part)
         self._deadline.check()
         blocks, bias, error = zip(*parts, strict=True)
-        terms = [
-            (number, operator)
-            for number, source in enumerate(self._kept)
-            if source in blocks[0] and (operator := _stacked([block[source] for block in blocks])) is not None
-        ]
-        return Layer(tuple(terms), torch.cat(bias), self._network.layers[at].activation, torch.cat(error))
+        operators = {source: _stacked([block[source] for block in blocks]) for source in sorted(blocks[0])}
+        terms = tuple((source, operator) for source, operator in operators.items() if operator is not None)
+        return Layer(terms, torch.cat(bias), activation, torch.cat(error))
 
     def _unfold(self, at: int, a: Rows) -> tuple[dict[int, Rows], Tensor, Tensor]:
         """a·z as coefficients on what is kept, a bias, and the rounding allowance of what is not."""
@@ -118,10 +127,13 @@ class _Reduction:
             if index not in pending:
                 continue
             a, layer = pending.pop(index), self._network.layers[index]
-            if index in self._kept:
-                blocks[index] = a[:, self._kept[index]]
+            for number, (source, kept) in enumerate(self._kept):
+                if source == index < at:
+                    blocks[number] = a[:, kept]
             if index in self._passes:
                 passes = self._passes[index]
+                if not passes.any():
+                    continue
                 a = a.weighed(passes, passes) if isinstance(a, SparseRows) else a * passes
             bias = bias + dot(a, layer.bias if index else self._fixed)
             error = error + dot(a.abs(), self._bounds.slack[index])

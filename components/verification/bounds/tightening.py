@@ -36,11 +36,20 @@ def optimised_bounds(network: Network, region: Region, deadline: Deadline) -> Bo
     return bounds
 
 
-def tighten(network: Network, region: Region, bounds: Bounds, splits: int, deadline: Deadline) -> None:
-    """Narrow the bounds of every neuron that bends, layer by layer, for as long as there is time."""
+def tighten(
+    network: Network,
+    region: Region,
+    bounds: Bounds,
+    splits: int,
+    deadline: Deadline,
+    only: dict[int, Tensor] | None = None,
+) -> None:
+    """Narrow the bounds of the neurons that bend, layer by layer, for as long as there is time."""
     for at, kind in list(network.activations.items())[1:]:
         for sign in (-1.0, 1.0):
-            wanted = kind.bends(bounds.lower[at][0], bounds.upper[at][0])
+            wanted = kind.bends(bounds.lower[at][0], bounds.upper[at][0]) & (
+                True if only is None else only[at]
+            )
             _tighten_layer(Dual(network, region, bounds, at), wanted, sign, splits, deadline, steps=6)
 
 

@@ -58,18 +58,22 @@ class Dense(Operator):
     weight: Tensor
 
     def forward(self, x: Tensor) -> Tensor:
-        return _onednn(x, self.weight) if self._suits_onednn(x) else functional.linear(x, self.weight)
+        return _onednn(x, self._packed) if self._suits_onednn(x) else functional.linear(x, self.weight)
 
     def backward(self, a: Tensor) -> Tensor:
-        return _onednn(a, self._transposed) if self._suits_onednn(a) else a @ self.weight
+        return _onednn(a, self._packed_transposed) if self._suits_onednn(a) else a @ self.weight
 
     def _suits_onednn(self, x: Tensor) -> bool:
-        large = x.numel() // x.shape[-1] >= 8 and x.numel() // x.shape[-1] * self.weight.numel() > 2**22
+        large = x.ndim == 2 and len(x) >= 12 and len(x) * self.weight.numel() > 2**21
         return large and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and not torch.is_grad_enabled()
 
     @cached_property
-    def _transposed(self) -> Tensor:
-        return self.weight.T.contiguous()
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), None)
+
+    @cached_property
+    def _packed_transposed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.T.contiguous(), None)
 
     def changed(self, change: Change) -> Dense:
         return Dense(change(self.weight))
@@ -83,7 +87,10 @@ class Dense(Operator):
 
 def _onednn(x: Tensor, weight: Tensor) -> Tensor:
     """x·weightᵀ. On AMD processors this is twice as quick as torch's default."""
-    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, None, "none", [], "")
+    rows = (
+        functional.pad(x, (0, 0, 0, -len(x) % 16)) if len(x) % 16 else x.contiguous()
+    )  # Each new shape compiles.
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")[: len(x)]
 
 
 @dataclass(eq=False)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import count
 from time import perf_counter
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from proofmark.components.verification.bounds.ascent import Branches, Dual, Tuned
-from proofmark.components.verification.bounds.branching import halves, splittable
+from proofmark.components.verification.bounds.branching import costs_and_cuts, halves, splittable
 from proofmark.components.verification.bounds.crown import crown_bounds
 from proofmark.components.verification.bounds.tightening import tighten
 from proofmark.components.verification.deadline import Deadline
@@ -37,16 +37,34 @@ class Root:
     def reduce(self) -> None:
         self.task, self.bounds = self.task.reduced(self.bounds)
 
-    def tighten(self, splits: int, time_share: float = 0.7) -> float:
+    def tighten(self, splits: int, focused: bool = False, time_share: float = 0.7) -> float:
         """Gives the share of the neurons that no longer bend."""
         network, bounds = self.task.network, self.bounds
-        tighten(network, self.task.region, bounds, splits, self.task.deadline.share(time_share))
+        tighten(
+            network,
+            self.task.region,
+            bounds,
+            splits,
+            self.task.deadline.share(time_share),
+            self._costliest() if focused else None,
+        )
         left = sum(
             int(kind.bends(bounds.lower[at], bounds.upper[at]).sum())
             for at, kind in network.activations.items()
         )
         self.task.note(f"inner bounds with {splits} splits each leave {left} neurons that bend")
         return 1 - left / max(network.neurons, 1)
+
+    def _costliest(self) -> dict[int, Tensor]:
+        """The sixth of the neurons whose relaxations cost the open cases most."""
+        dual = self.dual()
+        costs = torch.cat(
+            [costs_and_cuts(dual, tuned)[0] * tuned.estimate.abs()[:, None] for tuned in self.open]
+        ).sum(0)
+        chosen = torch.zeros_like(costs, dtype=torch.bool).index_fill(
+            0, costs.topk(len(costs) // 6).indices, True
+        )
+        return {at: chosen[span] for at, span in dual.spans.items()}
 
     def dual(self) -> Dual:
         return Dual(self.task.network, self.task.region, self.bounds, self.task.network.last)
@@ -102,34 +120,36 @@ class NeuronSearch:
         if root.tune(20):
             yield True
         splitter, seconds = NeuronSplitter(root), (perf_counter() - began) / 2
-        for level in count():
-            turn = Deadline.after(seconds)
-            while not (finished := splitter.advance(self._deadline.within(turn.left))) and not turn.passed:
-                yield None
-            root.task.note(
-                f"beta_crown has bounded {splitter.branches} branches, and {splitter.waiting} wait"
-            )
-            if finished:
-                yield splitter.exhaustive
-            root.task.deadline.check()
-            if level:
-                attack(root.task, effort=level + 1)
+        splits, focused, effort = 0, False, 1
+        while True:
+            yield from self._split_for(splitter, seconds)
+            if splits and not focused:
+                attack(root.task, effort := effort + 1)
             began, before = perf_counter(), root.gap
-            if shrunk := root.tighten(splits=3 * 4 ** (level - 1) if level else 0) > 0.1:
+            if shrunk := root.tighten(splits, focused) > 0.1:
                 root.reduce()
             if root.tune(40):
                 yield True
             gain = 1 - root.gap / before if before > 0 else 0.0
-            if shrunk or level == 0 or gain > 0.5:
+            if shrunk or splits == 0 or gain > 0.5:
                 splitter = NeuronSplitter(root)
             else:
                 splitter.narrow()
-            seconds = (perf_counter() - began + 0.01) * _patience(gain)
+            # Where tightening gains little, the next try is on a few neurons, and the one after it is put off.
+            patience = 8.0 if focused else 0.5 if gain > 0.6 else 2.0
+            seconds = (perf_counter() - began + 0.01) * patience
+            splits, focused = (splits, False) if focused else (max(3, 4 * splits), gain < 0.4)
 
-
-def _patience(gain: float) -> float:
-    """How many times as long to split as it took to tighten, given the share of the gap that this closed."""
-    return 6.0 if gain < 0.3 else 2.0 if gain < 0.6 else 0.5
+    def _split_for(self, splitter: NeuronSplitter, seconds: float) -> Iterator[bool | None]:
+        turn = Deadline.after(seconds)
+        while not (finished := splitter.advance(self._deadline.within(turn.left))) and not turn.passed:
+            yield None
+        splitter.task.note(
+            f"beta_crown has bounded {splitter.branches} branches, and {splitter.waiting} wait"
+        )
+        if finished:
+            yield splitter.exhaustive
+        splitter.task.deadline.check()
 
 
 class NeuronSplitter:
