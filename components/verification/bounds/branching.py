@@ -39,31 +39,29 @@ def costs_and_cuts(dual: Dual, tuned: Tuned) -> tuple[Tensor, Tensor]:
     return costs.nan_to_num(0.0).clamp(min=0), cuts
 
 
-def halves(dual: Dual, tuned: Tuned, trials: int = 1) -> Branches:
+def halves(dual: Dual, tuned: Tuned, trials: int) -> Branches:
     """Split each row at the best of its few costliest neurons. Every row must have one that is splittable."""
     rows = tuned.branches
     costs, cuts = costs_and_cuts(dual, tuned)
     top = torch.where(splittable(dual, rows), costs, -torch.inf).topk(min(trials, costs.shape[1]))
-    if trials == 1:
-        return _split(rows, top.indices[:, 0], cuts)
-    bounds = torch.stack(
-        [dual.estimate(_split(rows, neuron, cuts)).reshape(-1, 2) for neuron in top.indices.T], 1
-    )
-    merit = bounds.sum(2)
+    each = torch.arange(len(rows), device=cuts.device)[:, None].expand_as(top.indices).ravel()
+    pairs = zip(each.split(dual.batch // 2), top.indices.ravel().split(dual.batch // 2), strict=True)
+    bounds = torch.cat([dual.estimate(_split(rows, row, neuron, cuts)) for row, neuron in pairs])
+    merit = bounds.reshape(len(rows), -1, 2).sum(2)
     choice = merit.nan_to_num().masked_fill(top.values < 0, -torch.inf).argmax(1, keepdim=True)
-    return _split(rows, top.indices.gather(1, choice)[:, 0], cuts)
+    return _split(rows, each.unique(), top.indices.gather(1, choice)[:, 0], cuts)
 
 
-def _split(rows: Branches, neuron: Tensor, cuts: Tensor) -> Branches:
-    """Each row twice: with the neuron's z below its cut, then above."""
-    edge = cuts.gather(1, neuron[:, None]).repeat_interleave(2, 0)
-    both = rows[torch.arange(len(rows), device=neuron.device).repeat_interleave(2)]
+def _split(rows: Branches, row: Tensor, neuron: Tensor, cuts: Tensor) -> Branches:
+    """Each chosen row twice: with its neuron's z below its cut, then above."""
+    edge = cuts[row, neuron, None].repeat_interleave(2, 0)
+    both = rows[row.repeat_interleave(2)]
     both.upper[0::2].scatter_(1, neuron[:, None], edge[0::2])
     both.lower[1::2].scatter_(1, neuron[:, None], edge[1::2])
     return replace(
         both,
         neuron=torch.cat([both.neuron, neuron.repeat_interleave(2)[:, None]], 1),
-        side=torch.cat([both.side, edge.new_tensor([[1.0], [-1.0]]).repeat(len(rows), 1)], 1),
+        side=torch.cat([both.side, edge.new_tensor([[1.0], [-1.0]]).repeat(len(row), 1)], 1),
         edge=torch.cat([both.edge, edge], 1),
         beta=torch.cat([both.beta, torch.zeros_like(edge)], 1),
     )

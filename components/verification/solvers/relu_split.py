@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from time import perf_counter
@@ -104,52 +103,58 @@ class NeuronSearch:
     """Takes turns between splitting for the margins, attacking, and tightening the inner bounds."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self._work = task, self._turns()
+        self._task, self._started = task, False
+        self._splits, self._focused, self._effort = 0, False, 1
 
     def run(self, deadline: Deadline) -> bool | None:
         """Whether the task is proven, or None if the search can be run on."""
-        self._deadline = deadline
-        return next(self._work)
-
-    def _turns(self) -> Iterator[bool | None]:
-        began, root = perf_counter(), Root(self._task)
-        if root.task.proven:
-            yield True
-        attack(root.task, effort=1)
-        root.reduce()
-        if root.tune(20):
-            yield True
-        splitter, seconds = NeuronSplitter(root), (perf_counter() - began) / 2
-        splits, focused, effort = 0, False, 1
+        if not self._started and self._start():
+            return True
         while True:
-            yield from self._split_for(splitter, seconds)
-            if splits and not focused:
-                attack(root.task, effort := effort + 1)
-            began, before = perf_counter(), root.gap
-            if shrunk := root.tighten(splits, focused) > 0.1:
-                root.reduce()
-            if root.tune(40):
-                yield True
-            gain = 1 - root.gap / before if before > 0 else 0.0
-            if shrunk or splits == 0 or gain > 0.5:
-                splitter = NeuronSplitter(root)
-            else:
-                splitter.narrow()
-            # Where tightening gains little, the next try is on a few neurons, and the one after it is put off.
-            patience = 8.0 if focused else 0.5 if gain > 0.6 else 2.0
-            seconds = (perf_counter() - began + 0.01) * patience
-            splits, focused = (splits, False) if focused else (max(3, 4 * splits), gain < 0.4)
+            splitter = self._splitter
+            finished = splitter.advance(deadline.within(self._turn.left))
+            self._task.note(
+                f"beta_crown has bounded {splitter.branches} branches, and {splitter.waiting} wait"
+            )
+            if finished:
+                return splitter.exhaustive
+            if deadline.passed:
+                return None
+            if self._tighten():
+                return True
 
-    def _split_for(self, splitter: NeuronSplitter, seconds: float) -> Iterator[bool | None]:
-        turn = Deadline.after(seconds)
-        while not (finished := splitter.advance(self._deadline.within(turn.left))) and not turn.passed:
-            yield None
-        splitter.task.note(
-            f"beta_crown has bounded {splitter.branches} branches, and {splitter.waiting} wait"
-        )
-        if finished:
-            yield splitter.exhaustive
-        splitter.task.deadline.check()
+    def _start(self) -> bool:
+        began, self._root, self._started = perf_counter(), Root(self._task), True
+        if self._task.proven:
+            return True
+        attack(self._task, self._effort)
+        self._root.reduce()
+        if self._root.tune(20):
+            return True
+        self._splitter, self._turn = NeuronSplitter(self._root), Deadline.after((perf_counter() - began) / 3)
+        return False
+
+    def _tighten(self) -> bool:
+        """The next, dearer round of inner bounds. Gives whether that was enough."""
+        root, splits, focused = self._root, self._splits, self._focused
+        if splits and not focused:
+            self._effort += 1
+            attack(root.task, self._effort)
+        began, before = perf_counter(), root.gap
+        if shrunk := root.tighten(splits, focused) > 0.1:
+            root.reduce()
+        if root.tune(40):
+            return True
+        gain = 1 - root.gap / before if before > 0 else 0.0
+        if shrunk or splits == 0 or gain > 0.5:
+            self._splitter = NeuronSplitter(root)
+        else:
+            self._splitter.narrow()
+        # Where tightening gains little, the next try is on a few neurons, and the one after it is put off.
+        self._splits, self._focused = (splits, False) if focused else (max(3, 4 * splits), gain < 0.5)
+        patience = 8.0 if focused else 0.5 if gain > 0.6 else 1.5
+        self._turn = Deadline.after((perf_counter() - began + 0.01) * patience)
+        return False
 
 
 class NeuronSplitter:
