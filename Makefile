@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/.installed
 VIEW := build/view
-PEERS := eagerpy foolbox==3.3.4 pyautoattack==0.2.0 torchattacks==3.5.1
+PEERS := eagerpy foolbox==3.3.4 pyautoattack==0.2.0 torchattacks==3.5.1 \
+	imagecorruptions imageio kornia kornia_rs lazy_loader opencv-python-headless scikit-image tifffile
 
 .PHONY: install demo test lint view peers
 

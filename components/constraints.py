@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from proofmark.components.errors import InputError, suggest
+from proofmark.components.errors import InputError
 from proofmark.components.lazy import torch
 from proofmark.components.settings import Level, Number, Settings, SpecPath
 
@@ -41,11 +41,11 @@ class Constraints(Settings):
         lower, upper = np.full(data.shape, float(low)), np.full(data.shape, float(high))
         scale, grid = np.ones(data.shape), np.zeros(data.shape)
         for column, ends in self.range.items():
-            lower[_features(column, data)], upper[_features(column, data)] = ends
+            lower[data.places(column)], upper[data.places(column)] = ends
         for column, unit in [*self.budget.items(), *((column, 0.0) for column in self.frozen)]:
-            scale[_features(column, data)] = unit
+            scale[data.places(column)] = unit
         for column in self.integer:
-            grid[_features(column, data)] = 1
+            grid[data.places(column)] = 1
         for number, feature in enumerate(data.features):
             if feature.kind in ("integer", "category"):
                 grid[number] = 1
@@ -77,8 +77,7 @@ class Constraints(Settings):
             raise InputError(f"constraints.one_hot is for tables, and the data is of kind '{data.kind}'.")
         encoded = [(feature.column,) for feature in data.features if feature.kind == "one_hot"]
         groups = (
-            tuple(n for column in group for n in _features(column, data))
-            for group in (*encoded, *self.one_hot)
+            tuple(n for column in group for n in data.places(column)) for group in (*encoded, *self.one_hot)
         )
         return tuple(dict.fromkeys(groups))
 
@@ -94,21 +93,3 @@ class Constraints(Settings):
         if mask.shape not in (data.shape, data.shape[1:]):
             raise InputError(f"The mask {self.mask} has shape {mask.shape}, but a sample has {data.shape}.")
         return mask != 0
-
-
-def _features(column: Column, data: Dataset) -> list[int]:
-    """Where a column stands along a sample's first axis. A categorical column may fill several places."""
-    name = str(column)
-    for spelling in (str, str.casefold):
-        named = [
-            n
-            for n, one in enumerate(data.features)
-            if spelling(name) in map(spelling, (one.name, one.column))
-        ]
-        if named:
-            return named
-    if name.isdecimal() and int(name) < data.shape[0]:
-        return [int(name)]
-    known = {feature.column for feature in data.features}
-    hint = suggest(name, known) if known else f"Count its columns from 0 to {data.shape[0] - 1}."
-    raise InputError(f"constraints: the data has no column '{column}'. {hint}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from inspect import get_annotations
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, cast, get_args
 
 from pydantic import GetJsonSchemaHandler, GetPydanticSchema, ValidationInfo
 from pydantic_core import core_schema
@@ -85,9 +85,9 @@ def by_name(family: type[Method], default: str | None = None) -> GetPydanticSche
             method.model_rebuild()
             named = {"properties": {"method": {"pattern": f"^{name}(:.+)?$"}}}
             required = {} if name == default else {"required": ["method"]}
-            options.append(
-                {"type": "object", "allOf": [handler(method.__pydantic_core_schema__), named | required]}
-            )
+            # Unlike the handler itself, this files each method under $defs, once for all its uses.
+            settings = cast(Any, handler).generate_json_schema.generate_inner(method.__pydantic_core_schema__)
+            options.append({"type": "object", "allOf": [settings, named | required]})
         return {"anyOf": [*options, {"enum": list(family.registered())}]}
 
     schema = core_schema.with_info_plain_validator_function(

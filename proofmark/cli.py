@@ -94,11 +94,13 @@ def check(
 def demo(out: Out = None) -> None:
     """Train a plain and a hardened digit classifier, then attack and verify both."""
     from proofmark.conf.home import default_folder
+    from proofmark.deployments.temporary_server import locked
     from proofmark.flows.demo import demo as run_demo
     from proofmark.terminal import say, show_demo
 
     say("Training a plain and a hardened model on scikit-learn's digits, then attacking and verifying both.")
-    show_demo(run_demo((out or default_folder("demo")).resolve()))
+    with locked():
+        show_demo(run_demo((out or default_folder("demo")).resolve()))
 
 
 @app.command()
@@ -143,9 +145,10 @@ def _run(flow: str, spec: SpecSource, out: Path | None, trust_code: bool) -> Non
     if out is not None:
         refuse_occupied(out)
 
+    from proofmark.deployments.temporary_server import locked
     from proofmark.terminal import show_result
 
-    with trusting(trust_code):
+    with locked():
         result = getattr(proofmark, flow)(spec, out, trust_code)
     show_result(result)
     raise typer.Exit(0 if result.passed else UNMET)

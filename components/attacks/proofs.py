@@ -41,10 +41,8 @@ class Sieve:
 
     def _proves(self, threat: Threat, x: Tensor, y: Tensor) -> Tensor:
         assert self._network is not None
-        with torch.no_grad():
-            bounds = interval_bounds(
-                self._network, Region(*(end.flatten(1)[:, None] for end in threat.box(x)))
-            )
+        least, most = (end.flatten(1)[:, None] for end in threat.box(x))
+        bounds = interval_bounds(self._network, Region(least, most))
         lower, upper = (end[:, 0] for end in bounds.values(self._network.layers[-1], -1))
         return pick(lower, y) - without(upper, y).amax(1) > _CUSHION * lower.abs().maximum(upper.abs()).amax(
             1

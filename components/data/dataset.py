@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from proofmark.components.errors import InputError, suggest
 from proofmark.components.lazy import torch
 from proofmark.components.settings import DataKind
 
@@ -106,3 +107,16 @@ class Dataset:
 
     def noting(self, facts: dict[str, str] | None = None, warnings: Iterable[str] = ()) -> Dataset:
         return replace(self, facts=self.facts | (facts or {}), warnings=(*self.warnings, *warnings))
+
+    def places(self, column: str | int) -> list[int]:
+        """Where a column, named or counted from 0, stands along a sample's first axis. It may fill several."""
+        name = str(column)
+        for spelling in (str, str.casefold):
+            names = ((spelling(one.name), spelling(one.column)) for one in self.features)
+            if found := [place for place, both in enumerate(names) if spelling(name) in both]:
+                return found
+        if name.isdecimal() and int(name) < self.shape[0]:
+            return [int(name)]
+        known = {feature.column for feature in self.features}
+        hint = suggest(name, known) if known else f"Count its columns from 0 to {self.shape[0] - 1}."
+        raise InputError(f"The data has no column '{column}'. {hint}")

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import torch
 from onnx import external_data_helper as external_data
 
 from proofmark.components.models.guards import MODEL_BYTES, MODEL_NODES, blamed, read_model_file, refuse_past
@@ -33,6 +34,8 @@ def start_session(proto: onnx.ModelProto, simplified: Path | None = None) -> onn
     """Load a graph. `simplified` receives it with constants and batch norm folded, in standard operators."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    # Left to choose, onnxruntime would also take the cores that this process was told to keep off.
+    options.intra_op_num_threads = torch.get_num_threads()
     # Spinning threads would take the cores that torch needs between our calls.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if simplified:

@@ -14,7 +14,6 @@ from torch import Tensor
 from proofmark.components.constraints import Column, Constraints
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.data.sampling import evenly
-from proofmark.components.errors import InputError, suggest
 from proofmark.components.threat import Domain
 
 SMALL_IMAGE = 64
@@ -109,26 +108,11 @@ class Scene:
     def changeable(self, columns: Sequence[Column], with_categories: bool) -> Tensor:
         """Which channels or features may change: the named ones, or all, less the frozen ones."""
         free = np.full(self.data.shape[0], not columns)
-        free[[place for column in columns for place in self.places(column)]] = True
-        free[[place for column in self.constraints.frozen for place in self.places(column)]] = False
+        free[[place for column in columns for place in self.data.places(column)]] = True
+        free[[place for column in self.constraints.frozen for place in self.data.places(column)]] = False
         for group in map(list, self.categories):
             free[group] = with_categories and free[group].all()
         return self.per_column(torch.from_numpy(free))
-
-    def places(self, column: Column) -> list[int]:
-        """Where a column, named or counted from 0, stands along a sample's first axis."""
-        name, features = str(column), self.data.features
-        for spelling in (str, str.casefold):
-            found = [
-                n for n, one in enumerate(features) if spelling(name) in map(spelling, (one.name, one.column))
-            ]
-            if found:
-                return found
-        if name.isdecimal() and int(name) < self.data.shape[0]:
-            return [int(name)]
-        known = {feature.column for feature in features}
-        hint = suggest(name, known) if known else f"Count its columns from 0 to {self.data.shape[0] - 1}."
-        raise InputError(f"The data has no column '{column}'. {hint}")
 
     def at_source(self) -> Scene:
         """With the first image's own size, which decides the presets."""

@@ -9,23 +9,25 @@ from proofmark.components.studies.study import Cell, is_share
 _BAD_WHEN_HIGH = ("_gap", "_fpr95", "error_rate", "target_rate")
 
 
-def figure(value: float, metric: str) -> str:
+def figure(value: float, metric: str, upwards: bool | None = None) -> str:
     if not (is_share(metric) and isfinite(value)):
         return f"{value:.4g}"
     # Rounded towards the bad side, so that one failure in ten thousand never reads as none.
-    tenths = ceil(value * 1000 - 1e-9) if metric.endswith(_BAD_WHEN_HIGH) else floor(value * 1000 + 1e-9)
+    upwards = metric.endswith(_BAD_WHEN_HIGH) if upwards is None else upwards
+    tenths = ceil(value * 1000 - 1e-9) if upwards else floor(value * 1000 + 1e-9)
     return f"{tenths / 10:.1f}%"
 
 
 def row(one: Measurement) -> dict[str, str]:
     """A measurement as table cells, by heading."""
     level = None if one.level is None else format_level(one.level)
+    low, high = figure(one.ci[0], one.metric, False), figure(one.ci[1], one.metric, True)
     return {
         "Method": f"{one.method} (certified)" if one.kind == "certificate" else one.method,
         "Level": " ".join(filter(None, (one.norm, level))),
         "Metric": one.metric,
         "Value": figure(one.value, one.metric),
-        "95% interval": " to ".join(figure(end, one.metric) for end in one.ci).replace("% to ", "–"),
+        "95% interval": f"{low} to {high}".replace("% to ", "–"),
         "n": str(one.n),
     }
 

@@ -1,5 +1,10 @@
 """Specs as people write them."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import jsonschema
 import numpy as np
 import pytest
@@ -110,3 +115,14 @@ def test_the_default_suite_freezes_no_sparse_or_constant_column():
     x[3::50, 1] = 5
     spec = with_default_suite(load_spec({}), subject_for(total, x, input_range=None))
     assert list(spec.constraints.budget.values()) == pytest.approx([x[:, 0].std(), 0.7, 1], rel=0.01)
+
+
+def test_the_published_schema_names_every_key_and_built_in_method():
+    """Refresh it with `proofmark schema > docs/spec.schema.json`."""
+    published = (Path(__file__).parents[2] / "docs" / "spec.schema.json").read_text()
+    printed = subprocess.check_output([Path(sys.executable).with_name("proofmark"), "schema"], text=True)
+    ours, theirs = (
+        {name: set(part.get("properties", ())) for name, part in (schema["$defs"] | {"Spec": schema}).items()}
+        for schema in map(json.loads, (printed, published))
+    )
+    assert ours == theirs

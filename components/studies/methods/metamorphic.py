@@ -122,7 +122,7 @@ class Metamorphic(Study):
         if self.transform:
             return [(level, partial(self._transformed, level=level)) for level in self.levels or [None]]
         signs = torch.ones(bench.subject.data.shape[0])
-        signs[[place for column in self.negate for place in bench.scene.places(column)]] = -1
+        signs[[place for column in self.negate for place in bench.scene.data.places(column)]] = -1
         return [(None, lambda batch: batch.x * bench.scene.per_column(signs))]
 
     def _transformed(self, batch: Batch, level: float | None) -> Tensor:
