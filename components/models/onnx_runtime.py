@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-import torch
 from onnx import external_data_helper as external_data
 
+from proofmark.components.cores import cores
 from proofmark.components.models.guards import MODEL_BYTES, MODEL_NODES, blamed, read_model_file, refuse_past
 
 
@@ -35,7 +35,7 @@ def start_session(proto: onnx.ModelProto, simplified: Path | None = None) -> onn
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # Left to choose, onnxruntime would also take the cores that this process was told to keep off.
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = cores()
     # Spinning threads would take the cores that torch needs between our calls.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if simplified:
