@@ -19,6 +19,7 @@ from proofmark.components.progress import progress
 from proofmark.components.subject import Subject
 from proofmark.components.threat import Domain
 from proofmark.components.verification.bounds.zonotopes import relevance
+from proofmark.components.verification.cores import cores_for
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion
 from proofmark.components.verification.graph.importer import import_onnx
@@ -47,7 +48,7 @@ def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Con
         _Budget(eps, Condition("certificate", question.method, question.norm, eps)) for eps in question.eps
     ]
     setting.verifier.prepare(network.inputs if domain.scale is None else int((domain.scale > 0).sum()))
-    with progress(f"Certifying with {question.method}", len(subject.data)) as advance:
+    with cores_for(network), progress(f"Certifying with {question.method}", len(subject.data)) as advance:
         for batch in subject.data.batches(64):
             samples, outputs = _samples(setting, batch)
             for sample in samples:

@@ -16,6 +16,7 @@ from torch import Tensor
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.models.onnx_runtime import OnnxRuntime
 from proofmark.components.verification.bounds.region import Region
+from proofmark.components.verification.cores import cores_for
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.decision import decide
 from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion
@@ -145,8 +146,9 @@ class Instance:
         return np.asarray(self.replay(x.astype(self.imported.dtype).reshape(self.imported.shape))).ravel()
 
     def _decide_box(self, verifier: Verifier, box: Box, deadline: Deadline, log: list[str]) -> Outcome:
-        task = self._task(box, deadline)
-        outcome = decide(verifier, task)
+        with cores_for(self.imported.network):
+            task = self._task(box, deadline)
+            outcome = decide(verifier, task)
         log += task.log if len(log) < 200 or outcome.verdict == "sat" else []
         if outcome.verdict == "sat":
             if count := len(outcome.witness.rounded_inputs):

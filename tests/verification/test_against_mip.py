@@ -11,6 +11,7 @@ from verification.networks import COMPLETE, METHODS, bounds_text, box, network, 
 
 from proofmark.components.verification.bounds.crown import crown_bounds
 from proofmark.components.verification.bounds.tightening import tighten
+from proofmark.components.verification.cores import cores_for, lanes
 from proofmark.components.verification.deadline import NEVER
 from proofmark.components.verification.solvers.circuit import CompiledSplitter
 from proofmark.components.verification.solvers.input_split import BatchSplitter
@@ -120,3 +121,18 @@ def test_threads_share_the_boxes(monkeypatch):
     assert len(splitter._workers) > 1
     with pytest.raises(Falsified):
         CompiledSplitter(unaided_task(6, 1e-4)).advance(NEVER)
+
+
+@pytest.mark.parametrize("by", [-1e-4, 1e-4])
+def test_batches_side_by_side_reach_the_same_verdicts(monkeypatch, by):
+    for module in ("bounds.batches", "bounds.tightening", "solvers.relu_split"):
+        monkeypatch.setattr(f"proofmark.components.verification.{module}.shared_out", lambda count, most: 2)
+    monkeypatch.setattr("proofmark.components.verification.cores.cores", lambda: 3)
+    monkeypatch.setattr(Task, "offer", lambda *_: None)
+    task, threads = unaided_task(6, by), torch.get_num_threads()
+    with cores_for(task.network):
+        assert lanes() == 3
+        splitter = split_neurons(task)
+        assert splitter.advance(NEVER)
+    assert splitter.exhaustive == (by < 0)
+    assert torch.get_num_threads() == threads

@@ -12,6 +12,7 @@ from proofmark.components.verification.bounds.coefficients import (
     SparseRows,
     TooManyRows,
 )
+from proofmark.components.verification.cores import lanes, shared_out, side_by_side
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.network import Network
 from proofmark.components.verification.graph.operators import Conv
@@ -37,12 +38,16 @@ def in_batches(
     dense_rows = max(FEWEST_ROWS, MOST_ENTRIES // width)
     # scipy serves one region on the CPU, and carries no gradient.
     sparse = signs.ndim == 1 and signs.is_cpu and size * count > SPARSE_FROM and not network.trainable
-    start, step = 0, max(_SPARSE_ROWS, dense_rows) if sparse else dense_rows
+    start, step = 0, shared_out(count, max(_SPARSE_ROWS, dense_rows) if sparse else dense_rows)
+
+    def work_on(part: slice) -> Result:
+        return work(_picking(index[..., part], signs[..., part], size, sparse))
+
     while start < count and not deadline.passed:
-        part = slice(start, start + step)
+        parts = [slice(first, first + step) for first in range(start, count, step)[: lanes()]]
         try:
-            yield part, work(_picking(index[..., part], signs[..., part], size, sparse))
-            start += step
+            yield from zip(parts, side_by_side(work_on, parts), strict=True)
+            start = parts[-1].stop
         except TooManyRows:
             step = max(min(step, count) // 3, FEWEST_ROWS)
 

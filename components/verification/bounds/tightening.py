@@ -15,6 +15,7 @@ from proofmark.components.verification.bounds.crown import crown_bounds
 from proofmark.components.verification.bounds.intervals import Bounds
 from proofmark.components.verification.bounds.reduction import reduce_network
 from proofmark.components.verification.bounds.region import Region
+from proofmark.components.verification.cores import shared_out, side_by_side
 from proofmark.components.verification.deadline import Deadline, OutOfTime
 from proofmark.components.verification.graph.activations import RELU
 from proofmark.components.verification.graph.network import Network
@@ -61,12 +62,18 @@ def _tighten_layer(
     ends = dual.bounds.lower[dual.at] if sign > 0 else dual.bounds.upper[dual.at]
     goal = 0.0 if layer.activation is RELU else torch.inf
     batch = max(1, min(dual.batch, _MOST_LEAVES // ((splits + 1) * (dual.neurons + 1))))
-    for part in index.split(batch) if len(index) else ():
+
+    def least(part: Tensor) -> Tensor:
         if deadline.passed:
-            return
+            return sign * ends[0, part]
         weights = ends.new_zeros(len(part), layer.size).scatter_(1, part[:, None], sign)
-        roots = dual.tune(dual.roots(weights), steps, 0.5, deadline, goal)
-        ends[0, part] = sign * (sign * ends[0, part]).fmax(_branched(dual, roots, splits, goal, deadline))
+        return _branched(
+            dual, dual.tune(dual.roots(weights), steps, 0.5, deadline, goal), splits, goal, deadline
+        )
+
+    if len(index):
+        found = torch.cat(side_by_side(least, index.split(shared_out(len(index), batch))))
+        ends[0, index] = sign * (sign * ends[0, index]).fmax(found)
 
 
 def _branched(dual: Dual, leaves: Tuned, splits: int, goal: float, deadline: Deadline) -> Tensor:

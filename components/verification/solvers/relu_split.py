@@ -14,6 +14,7 @@ from proofmark.components.verification.bounds.ascent import Branches, Dual, Tune
 from proofmark.components.verification.bounds.branching import costs_and_cuts, halves, splittable
 from proofmark.components.verification.bounds.crown import crown_bounds
 from proofmark.components.verification.bounds.tightening import tighten
+from proofmark.components.verification.cores import lanes, shared_out, side_by_side
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.solvers.attack import attack
 from proofmark.components.verification.solvers.programs import Program
@@ -173,11 +174,14 @@ class NeuronSplitter:
     def advance(self, deadline: Deadline) -> bool:
         """Work until the deadline. Gives whether no branch is left."""
         while self._waiting and not deadline.passed:
-            rows = self._take()
-            # A branch starts from its parent's parameters, so a few steps do; a deep one has more to balance.
-            tuned = self._open_after(rows, 3 + rows.beta.shape[1] // 6, 0.4)
-            if len(tuned.branches):
-                self._split(tuned.only(tuned.estimate.argsort(descending=True)))
+            size = shared_out(self.waiting, self._dual.batch)
+            batches = [self._take(size) for _ in range(min(lanes(), -(-self.waiting // size)))]
+            for points, leaves, children in side_by_side(self._branch, batches[::-1]):
+                if points is not None:
+                    self.task.offer(points)
+                if len(leaves):
+                    self._settle(leaves)
+                self._waiting += children
         return not self._waiting
 
     def narrow(self) -> None:
@@ -189,15 +193,14 @@ class NeuronSplitter:
         ]
         self._waiting = [kept for rows in parts if len(kept := rows[~(rows.lower > rows.upper).any(1)])]
 
-    def _take(self) -> Branches:
-        parts, room = [], self._dual.batch
+    def _take(self, room: int) -> Branches:
+        parts = []
         while self._waiting and room > 0:
             rows = self._waiting.pop()
             if len(rows) > room:
                 self._waiting.append(rows[:-room])
             parts.append(rows[-room:])
-            room -= len(parts[-1])
-        self.branches += self._dual.batch - room
+            room, self.branches = room - len(parts[-1]), self.branches + len(parts[-1])
         return Branches.joined(parts)
 
     def _open_after(self, rows: Branches, steps: int, rate: float) -> Tuned:
@@ -208,14 +211,16 @@ class NeuronSplitter:
             still[hopeful] = ~is_proof(self._dual.confirm(tuned.branches[hopeful]))
         return tuned.only(still)
 
-    def _split(self, tuned: Tuned) -> None:
-        self.task.offer(self._dual.minimisers(tuned.branches[-8:]))
+    def _branch(self, rows: Branches) -> tuple[Tensor | None, Branches, list[Branches]]:
+        """From the rows that stay open: guesses at a counterexample, those that cannot be split, and halves."""
+        # A branch starts from its parent's parameters, so a few steps do; a deep one has more to balance.
+        tuned = self._open_after(rows, 3 + rows.beta.shape[1] // 6, 0.4)
+        if len(tuned.branches) == 0:
+            return None, tuned.branches, []
+        tuned = tuned.only(tuned.estimate.argsort(descending=True))
         divisible = splittable(self._dual, tuned.branches).any(1)
-        if not divisible.all():
-            self._settle(tuned.branches[~divisible])
-            tuned = tuned.only(divisible)
-        if len(tuned.branches):
-            self._waiting.append(halves(self._dual, tuned, trials=4))
+        children = [halves(self._dual, tuned.only(divisible), trials=4)] if divisible.any() else []
+        return self._dual.minimisers(tuned.branches[-8:]), tuned.branches[~divisible], children
 
     def _settle(self, leaves: Branches) -> None:
         """With every ReLU split, a branch is a linear program."""
