@@ -15,10 +15,18 @@ _DUAL = {"linf": "l1", "l2": "l2", "l1": "linf"}
 _NEWTON_STEPS = 30
 
 
-def nearest_plane(search: Search, rows: Tensor, points: Tensor, duels: Tensor) -> tuple[Tensor, Tensor]:
-    """The gain and its gradient for the duel whose linearised boundary is nearest."""
-    _, values, gradients = search.read(rows, points, gains, duels)
+def nearest_plane(
+    search: Search, rows: Tensor, points: Tensor, duels: Tensor, outputs: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The gain and its gradient for the duel whose linearised boundary is nearest.
+
+    Given the exact `outputs` at the points, half precision serves for the gradient.
+    """
+    _, values, gradients = search.read(rows, points, gains, duels, how="exact" if outputs is None else "half")
     assert gradients is not None
+    values, gradients = values if outputs is None else gains(outputs, duels), gradients.contiguous()
+    if duels.shape[1] == 1:
+        return values[:, 0], gradients[:, 0]
     slopes = torch.linalg.vector_norm(gradients.flatten(2), ORDER[_DUAL[search.region.norm]], dim=2)
     nearest = (values.abs() / slopes).nan_to_num(torch.inf).argmin(1)
     every = torch.arange(len(rows), device=rows.device)
@@ -48,7 +56,7 @@ def _lengths(norm: Norm, slope: Tensor, room: Tensor, needed: Tensor) -> Tensor:
     for _ in range(_NEWTON_STEPS):
         missing = needed - (slope * lengths).sum(1, keepdim=True)
         rate = (weight * (room - lengths).sign_()).sum(1, keepdim=True)
-        unfinished = (missing > 1e-5 * needed) & (rate > 0)
+        unfinished = (missing > 1e-4 * needed) & (rate > 0)
         if not unfinished.any():
             break
         factor = factor + torch.where(unfinished, missing / rate, 0.0).nan_to_num(0.0)

@@ -33,7 +33,7 @@ RIVALS = 9
 OPENING = Round(0.0, 10, 2.0)
 DUELS = (
     Round(0.0, 4, 2.0),
-    Round(0.55, 12, 1.5),
+    Round(0.6, 12, 1.5),
     Round(0.82, 20, 0.5),
     Round(0.92, 50),
     Round(0.96, 30, 0.25),
@@ -53,8 +53,10 @@ WORTH_SIEVING = 256
 """Open samples in a batch, below which building the verifier's graph costs more than it can save."""
 
 _FEWEST_TOGETHER = 32
-_RIVALLED, _RIVALLED_SHARE = 0.6, 0.1
-"""Gradients are suspect once random search makes this much of their progress, on this share of the samples."""
+_RIVALLED_EARLY, _RIVALLED_LATE = 0.6, 0.9
+"""A sample's gradients are suspect once random search makes this much of their progress."""
+_RIVALLED_SHARE = 0.1
+"""If the first queries make this share of a batch suspect, all of it is."""
 _QUERIES_PER_VALUE = 100
 
 
@@ -170,8 +172,9 @@ class Cascade:
             1 - hunt.margin / search.goal.margin(search.clean, search.y)[rows],
             self._progress[rows],
         )
-        rivalled = own >= _RIVALLED * by_gradient
-        suspect[rows] |= rivalled | (stage is QUERIES[1] and rivalled.float().mean() >= _RIVALLED_SHARE)
+        first_look = stage is QUERIES[1]
+        rivalled = own >= (_RIVALLED_EARLY if first_look else _RIVALLED_LATE) * by_gradient
+        suspect[rows] |= rivalled | (first_look and rivalled.float().mean() >= _RIVALLED_SHARE)
         return self._is_blind(rows) | self._is_near(
             torch.where(suspect[rows], own.maximum(by_gradient), own), stage
         )

@@ -30,7 +30,7 @@ class Hunt(PerSample):
 
     @classmethod
     def begin(cls, search: Search, rows: Tensor, loss: Loss) -> Self:
-        region = search.region[rows]
+        region = search.region[rows].contiguous()
         start = Windows(region.centre.shape[1:], search.generator).start(region)
         return cls(rows, region, start, start.new_full((len(rows),), torch.inf), loss)._try(search, start)
 

@@ -53,6 +53,12 @@ class Region:
     def __getitem__(self, rows: Tensor) -> Region:
         return replace(self, centre=self.centre[rows], lower=self.lower[rows], upper=self.upper[rows])
 
+    def contiguous(self) -> Region:
+        """For searches that slice, flatten or call the user's runtime more than they call the surrogate."""
+        return Region(
+            self.norm, self.eps, *(part.contiguous() for part in (self.centre, self.lower, self.upper))
+        )
+
     def clip(self, points: Tensor) -> Tensor:
         return points.clamp(self.lower, self.upper)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from proofmark.components.attacks.region import Region, unit
-from proofmark.components.threat import ORDER, per_sample
+from proofmark.components.threat import ORDER, per_sample, size
 
 _FIRST_SHARE = 0.8
 _HALVED_AFTER = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -48,12 +48,10 @@ class Windows:
     def _corner(self, region: Region, points: Tensor, share: float) -> Tensor:
         window = self._window(share)
         old, lower, upper = points[window], region.lower[window], region.upper[window]
-        upwards = self._channel_signs(old) > 0
-        new = torch.where(upwards, upper, lower)
+        upwards = self._channel_signs(old).relu_()
         # A query that changes nothing would be wasted.
-        new = torch.where(
-            per_sample((new == old).flatten(1).all(1), old), torch.where(upwards, lower, upper), new
-        )
+        idle = size(lower.lerp(upper, upwards) - old, "linf") == 0
+        new = lower.lerp(upper, (upwards - per_sample(idle.float(), old)).abs_())
         if len(self._shape) == 1 and self._places.random() < 0.5:
             # A tree may give way between the ends, and a category is chosen by the largest value of its group.
             new = lower.lerp(upper, self._random(*old.shape))

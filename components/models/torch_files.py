@@ -1,8 +1,6 @@
 """The files that torch writes: TorchScript, exported programs, whole modules and bare weights."""
 
-import runpy
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 
-from proofmark.components.errors import InputError, suggest
+from proofmark.components.errors import InputError
 from proofmark.components.models.export import quiet
 from proofmark.components.models.guards import MODEL_BYTES, archive_members, blamed, listed, require_trust
 from proofmark.components.models.hub import empty_network
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.models.source import Source
 from proofmark.components.models.torch_source import ProgramSource, from_module
+from proofmark.components.plugins import file_of, resolve, trusting
 
 
 def open_torch_file(path: Path, settings: ModelSettings, trust_code: bool) -> Source:
@@ -71,18 +70,16 @@ def _weights(content: Any, path: Path) -> dict[str, Tensor]:
 
 def _build(reference: str, arguments: dict[str, Any], trust_code: bool) -> tuple[nn.Module, tuple[Path, ...]]:
     """The network that a reference names, and the file of its code."""
-    place, colon, name = reference.rpartition(":")
+    place, colon, _ = reference.rpartition(":")
     with blamed(f"model.architecture {reference} cannot be built"):
         if not colon:
             return empty_network(reference, arguments), ()
         require_trust(trust_code, f"model.architecture {reference}")
-        names = runpy.run_path(place) if place.endswith(".py") else vars(import_module(place))
-        if name not in names:
-            public = [each for each in names if not each.startswith("_")]
-            raise InputError(f"{place} defines no '{name}'. {suggest(name, public)}")
-        network = names[name] if isinstance(names[name], nn.Module) else names[name](**arguments)
+        with trusting(trust_code):
+            named, file = resolve(reference), file_of(place)
+        network = named if isinstance(named, nn.Module) else named(**arguments)
     if not isinstance(network, nn.Module):
         raise InputError(
             f"model.architecture {reference} gives a {type(network).__name__}, not a torch module."
         )
-    return network, tuple(Path(file) for file in [names.get("__file__")] if file)
+    return network, (file,)

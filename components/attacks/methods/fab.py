@@ -40,26 +40,30 @@ class Fab(MinimalAttack):
 
     def _walk(self, search: Search, rows: Tensor, duels: Tensor) -> None:
         from proofmark.components.attacks.boundary import nearest_plane
-        from proofmark.components.threat import per_sample, size
+        from proofmark.components.threat import size
 
-        region, budget = search.whole_range[rows], search.region.eps
+        region, budget = search.whole_range[rows].contiguous(), search.region.eps
         points, nearest = region.centre, torch.full((len(rows),), budget, device=rows.device)
+        outputs = search.clean[rows]
+        # Scores of rounded inputs, or saturated probabilities, do not tell the way to the boundary.
+        telling = search.threat.domain.grid is None and torch.allclose(
+            outputs, search.clean_logits("exact")[rows], 1e-3, 1e-3
+        )
         for _ in range(self.steps):
-            points = _step(region, points, *nearest_plane(search, rows, points, duels))
-            wrong = ~search.goal.correct(search.scores(rows, points), search.y[rows])
+            points = _step(
+                region, points, *nearest_plane(search, rows, points, duels, outputs if telling else None)
+            )
+            outputs = search.scores(rows, points)
+            wrong = ~search.goal.correct(outputs, search.y[rows])
             distance = size(points - region.centre, region.norm)
             reached = search.offer(rows, points, wrong & (distance <= nearest))
             nearest = torch.where(reached, distance, nearest)
-            points = torch.where(per_sample(wrong, points), region.centre.lerp(points, _PULL_BACK), points)
+            if wrong.any():
+                points[wrong] = region.centre[wrong].lerp(points[wrong], _PULL_BACK)
+                outputs[wrong] = search.scores(rows[wrong], points[wrong])
             if isfinite(budget) and reached.any():
-                left = ~reached
-                rows, duels, region, points, nearest = (
-                    rows[left],
-                    duels[left],
-                    region[left],
-                    points[left],
-                    nearest[left],
-                )
+                rows, duels, region = rows[~reached], duels[~reached], region[~reached]
+                points, outputs, nearest = points[~reached], outputs[~reached], nearest[~reached]
                 if not len(rows):
                     return
 
