@@ -15,13 +15,13 @@ from proofmark.components.verification.bounds.crown import crown_bounds
 from proofmark.components.verification.bounds.intervals import Bounds
 from proofmark.components.verification.bounds.reduction import reduce_network
 from proofmark.components.verification.bounds.region import Region
-from proofmark.components.verification.cores import shared_out, side_by_side
+from proofmark.components.verification.cores import lanes, shared_out, side_by_side
 from proofmark.components.verification.deadline import Deadline, OutOfTime
 from proofmark.components.verification.graph.activations import RELU
 from proofmark.components.verification.graph.network import Network
 
 _MOST_LEAVES = 2**24
-"""How many neuron entries the leaves of one batch may hold."""
+"""How many neuron entries the leaves of the batches in hand may hold."""
 
 
 def optimised_bounds(network: Network, region: Region, deadline: Deadline) -> Bounds:
@@ -61,7 +61,7 @@ def _tighten_layer(
     layer, index = dual.network.layers[dual.at], wanted.nonzero()[:, 0]
     ends = dual.bounds.lower[dual.at] if sign > 0 else dual.bounds.upper[dual.at]
     goal = 0.0 if layer.activation is RELU else torch.inf
-    batch = max(1, min(dual.batch, _MOST_LEAVES // ((splits + 1) * (dual.neurons + 1))))
+    batch = max(1, min(dual.batch, _MOST_LEAVES // (lanes() * (splits + 1) * (dual.neurons + 1))))
 
     def least(part: Tensor) -> Tensor:
         if deadline.passed:
