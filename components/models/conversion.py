@@ -116,7 +116,9 @@ class Conversion:
         else:
             # Sigmoids for each class are read as logits. They can tie where their inputs do not,
             # so a proof must keep them.
-            removable = removed is not None and not (for_proof and self.output == "logits")
+            removable = removed is not None and not (
+                for_proof and (removed == "sigmoid" or self.output == "logits")
+            )
         if removable and self.output != "values":
             return onnx_edits.ending_at(self._onnx, name), removed
         return self._onnx, None

@@ -17,11 +17,11 @@ from proofmark.components.errors import Unsupported
 from proofmark.components.problems.regression import Regression
 from proofmark.components.progress import progress
 from proofmark.components.subject import Subject
-from proofmark.components.threat import Domain
+from proofmark.components.threat import Domain, Threat
 from proofmark.components.verification.bounds.zonotopes import relevance
 from proofmark.components.verification.cores import cores_for
 from proofmark.components.verification.deadline import Deadline
-from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion
+from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion, probes
 from proofmark.components.verification.graph.importer import import_onnx
 from proofmark.components.verification.questions import Certificate
 from proofmark.components.verification.ranges import output_range
@@ -50,7 +50,7 @@ def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Con
     setting.verifier.prepare(network.inputs if domain.scale is None else int((domain.scale > 0).sum()))
     with cores_for(network), progress(f"Certifying with {question.method}", len(subject.data)) as advance:
         for batch in subject.data.batches(64):
-            samples, outputs = _samples(setting, batch)
+            samples, outputs = _samples(setting, batch, question.eps[-1])
             for sample in samples:
                 _examine(question, sample, budgets)
                 advance(1)
@@ -65,14 +65,16 @@ def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Con
     return [budget.condition for budget in budgets]
 
 
-def _samples(setting: Setting, batch: Batch) -> tuple[list[Sample], Tensor]:
+def _samples(setting: Setting, batch: Batch, eps: float) -> tuple[list[Sample], Tensor]:
     model, samples = setting.subject.model, []
     outputs = setting.subject.judge.outputs(batch.x)
-    theirs = outputs if model.before_activation is None else model.graph_scores(batch.x)
+    lower, upper = Threat(setting.norm, eps, setting.domain).box(batch.x)
     for row, position in enumerate(batch.position.tolist()):
         rows = slice(row, row + 1)
-        ours = setting.network(batch.x[rows].flatten(1).to(setting.subject.device, torch.float64))
-        room = cushion(ours, theirs[rows]) + (0.0 if model.before_activation is None else PROBABILITY_TIE)
+        points = torch.cat([batch.x[rows], probes(lower[rows], upper[rows]).float()])
+        ours = setting.network(points.flatten(1).to(setting.subject.device, torch.float64))
+        room = cushion(ours, model.graph_scores(points))
+        room += 0.0 if model.before_activation is None else PROBABILITY_TIE
         samples.append(Sample(setting, position, batch.x[rows], batch.y[rows], outputs[rows], room))
     return samples, outputs
 

@@ -9,6 +9,15 @@ PROBABILITY_TIE = 2.0**-21
 """Logits this close may give the same float32 probability."""
 _FLOAT32 = 2.0**-22
 _MISMATCH = 1e-3
+_GAP_FACTOR = 8
+_SCATTERED = 6
+
+
+def probes(lower: Tensor, upper: Tensor) -> Tensor:
+    """Points of a box on which to compare. The random ones differ between inputs, so that a wrong index shows."""
+    shares = torch.rand(_SCATTERED, *lower.shape[1:], generator=torch.Generator().manual_seed(0)).to(lower)
+    shares[::2] = shares[::2].round()
+    return torch.cat([(lower + upper) / 2, lower, upper, lower + shares * (upper - lower)])
 
 
 def cushion(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -24,4 +33,4 @@ def cushion(ours: Tensor, theirs: Tensor) -> Tensor:
             f"The model and its graph in real arithmetic differ by {gap.max():.3g}, "
             "so a proof about the graph would say nothing about the model."
         )
-    return (2 * gap.max() + _FLOAT32 * ours.abs().amax(0)).nan_to_num(torch.nan, torch.nan)
+    return (_GAP_FACTOR * gap.max() + _FLOAT32 * ours.abs().amax(0)).nan_to_num(torch.nan, torch.nan)

@@ -1,6 +1,6 @@
 """Decides a VNN-LIB property of an ONNX model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,11 +15,12 @@ from torch import Tensor
 
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.models.onnx_runtime import OnnxRuntime
+from proofmark.components.verification.bounds.intervals import interval_bounds
 from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.cores import cores_for
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.decision import decide
-from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion
+from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion, probes
 from proofmark.components.verification.formulas import Constraint
 from proofmark.components.verification.graph.importer import Imported, declared_shape, import_onnx
 from proofmark.components.verification.graph.network import Network
@@ -38,6 +39,7 @@ from proofmark.components.verification.witnesses import Replayer
 
 Replay = Callable[[np.ndarray], np.ndarray]
 _CASES_AT_ONCE = 1000
+_UNDERFLOW = 80
 INVERTED = (
     "hint: even the centre of the region violates the property. "
     "A VNN-LIB file must describe the bad outcome; check that it does not assert the good one"
@@ -164,7 +166,7 @@ class Instance:
         cases = np.zeros((len(box.cases), len(rows)), bool)
         for at, case in enumerate(box.cases):
             cases[at, [number[row[:2]] for row in case]] = True
-        network, room = self._network_for(region, list(rows.values()))
+        network, room = self._network_for(region, box)
         on_outputs, on_inputs = (self._matrix(list(rows.values()), letter) for letter in "YX")
         room = on_outputs.abs() @ room
         bias = room.new_tensor([float(row.constant) for row in rows.values()]) - room
@@ -174,16 +176,24 @@ class Instance:
             margins, region, torch.from_numpy(cases).to(self.device), confirm, deadline, float(room.max())
         )
 
-    def _network_for(self, region: Region, rows: list[Constraint]) -> tuple[Network, Tensor]:
-        """The network on which to decide these rows, and the cushion for each of its outputs."""
+    def _network_for(self, region: Region, box: Box) -> tuple[Network, Tensor]:
+        """The network on which to decide this box, and the cushion for each of its outputs."""
         network, logits = self.imported.network, self.imported.logits
-        corners = torch.cat([region.centre, region.lower, region.upper]).numpy(force=True)
+        corners = probes(region.lower, region.upper).numpy(force=True)
         points: np.ndarray = corners.astype(self.imported.dtype)
         exact = torch.from_numpy(points).to(region.lower)
         room = cushion(network(exact), torch.from_numpy(np.stack([self.run(point) for point in points])))
-        if logits is None or not all(map(_compares_two_outputs, rows)):
+        if logits is None or not all(_compares_two_outputs(row) for case in box.cases for row in case):
             return network, room
-        return logits, PROBABILITY_TIE + 4 * room.max() + 2.0**-20 * logits(exact).abs().amax(0)
+        if not _is_about_the_largest(box.cases, logits.outputs):
+            lower, upper = interval_bounds(logits, region).values(logits.layers[-1], -1)
+            if (
+                not upper.max() - lower.min() < _UNDERFLOW
+            ):  # Two probabilities of zero tie, whatever their logits.
+                return network, room
+        return logits, PROBABILITY_TIE + room.max() + 2.0**-20 * logits(exact).abs().max().expand(
+            logits.outputs
+        )
 
     def _matrix(self, rows: list[Constraint], letter: str) -> Tensor:
         network = self.imported.network
@@ -199,6 +209,17 @@ def _compares_two_outputs(row: Constraint) -> bool:
     """Softmax keeps the order of its inputs, so such a row can be decided before it."""
     outputs = [factor for name, factor in row.terms if name[0] == "Y"]
     return len(row.terms) == len(outputs) == 2 and sum(outputs) == row.constant == 0
+
+
+def _is_about_the_largest(cases: list[tuple[Constraint, ...]], outputs: int) -> bool:
+    """Whether the cases ask only if one output is the largest, or is not. Ties at the top never underflow."""
+
+    def faces_all(rows: Iterable[Constraint], side: int) -> bool:
+        terms = [(name, factor * side > 0) for row in rows for name, factor in row.terms]
+        return len({name for name, own in terms if own}) == 1 and len({name for name, _ in terms}) == outputs
+
+    any_other_reaches = all(len(case) == 1 for case in cases) and faces_all((row for (row,) in cases), 1)
+    return any_other_reaches or all(faces_all(case, -1) for case in cases)
 
 
 def _region_record(specification: Specification) -> RegionRecord:

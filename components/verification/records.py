@@ -45,7 +45,8 @@ class VerifierRecord(Record):
     answer_mapping: dict[str, Result] = RESULTS
     assumes: str = (
         "The network's weights as stored, in real arithmetic. Bounds are float64 with an allowance for their "
-        "rounding, and clear the threshold by a cushion for the model's own float32 rounding."
+        "rounding, and clear the threshold by a cushion for the model's own float32 rounding, "
+        "which is measured on a few points and is not a bound."
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from proofmark.components.models.onnx_runtime import start_session
 from proofmark.components.verification.graph.builder import Builder, Symbol
 
 Value = Symbol | np.ndarray
@@ -44,8 +45,8 @@ class Step:
             return self.inputs[position]
         return self.attributes.get(name, default)
 
-    def evaluate(self, inputs: list[Any]) -> list[np.ndarray]:
-        """Run the node on arrays."""
+    def evaluate(self, inputs: list[Any], as_deployed: bool = False) -> list[np.ndarray]:
+        """Run the node on arrays: in ONNX's reference evaluator, or else in onnxruntime."""
         node = onnx.NodeProto()
         node.CopyFrom(self.node)
         node.domain = ""
@@ -54,6 +55,13 @@ class Step:
         given, results = (
             [onnx.ValueInfoProto(name=name) for name in names if name] for names in (feed, node.output)
         )
+        if as_deployed:
+            constants = [onnx.numpy_helper.from_array(value, name) for name, value in feed.items()]
+            graph = onnx.helper.make_graph([node], "node", [], results, constants)
+            opsets = [onnx.helper.make_opsetid("", self.opset)]
+            return list(
+                start_session(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=9)).run(None, {})
+            )
         graph = onnx.helper.make_graph([node], "node", given, results)
         return [np.asarray(result) for result in ReferenceEvaluator(graph, {"": self.opset}).run(None, feed)]
 

@@ -18,7 +18,13 @@ _OPTIONS: dict[str, Any] = {
     "small_matrix_value": 1e-12,
     "mip_rel_gap": 0.0,
     "mip_abs_gap": 0.0,
-    "mip_feasibility_tolerance": 1e-7,
+    "mip_feasibility_tolerance": 1e-9,
+}
+_SECOND_OPINION = {
+    "presolve": "on",
+    "mip_feasibility_tolerance": 1e-6,
+    "random_seed": 1,
+    "mip_max_improving_sols": 1,
 }
 
 
@@ -82,7 +88,9 @@ class Solver:
         solution = highs.getSolution()
         values = self.units * solution.col_value if solution.value_valid else None
         return Solution(
-            self._mip_bound(unit, enough[1]) if self._integer else self._lp_bound(cost, unit, solution),
+            self._mip_bound(unit, enough[1], deadline)
+            if self._integer
+            else self._lp_bound(cost, unit, solution),
             values,
         )
 
@@ -92,16 +100,25 @@ class Solver:
         self._highs.changeColsBounds(len(columns), columns, *(self.columns / self.units))
         self._highs.changeRowsBounds(len(rows), rows, *(self.rows / self._row_units))
 
-    def _mip_bound(self, unit: float, cutoff: float) -> float:
+    def _mip_bound(self, unit: float, cutoff: float, deadline: Deadline) -> float:
         status = self._highs.getModelStatus()
-        # Our programs always have a point, so "infeasible" says that none lies below the cut-off.
+        # Without the cut-off our programs have a point, so "infeasible" says that none lies below it.
         if status == _Status.kInfeasible and np.isfinite(cutoff):
-            return cutoff
+            return cutoff if self._is_infeasible_another_way(deadline) else -np.inf
         return (
             min(unit * self._highs.getInfo().mip_dual_bound, cutoff)
             if status == _Status.kOptimal
             else -np.inf
         )
+
+    def _is_infeasible_another_way(self, deadline: Deadline) -> bool:
+        """That answer comes with no certificate, and on a badly scaled program rounding alone can cause it."""
+        second: Any = highspy.Highs()
+        for name, value in (_OPTIONS | _SECOND_OPINION | {"time_limit": deadline.left}).items():
+            second.setOptionValue(name, value)
+        second.passModel(self._highs.getModel())
+        second.run()
+        return second.getModelStatus() == _Status.kInfeasible
 
     def _lp_bound(self, cost: np.ndarray, unit: float, solution: highspy.HighsSolution) -> float:
         if self._highs.getModelStatus() == _Status.kInfeasible:

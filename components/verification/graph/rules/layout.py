@@ -48,7 +48,11 @@ def _resize(step: Step) -> Symbol:
         "coordinate_transformation_mode", ""
     ):
         raise Refusal("only the mode 'nearest' is supported")
-    return step.x.at(step.evaluate([step.x.index.astype(float), *step.inputs[1:]])[0].round().astype(int))
+    if step.x.index.max() >= 2**24:
+        raise Refusal("its input is too large")
+    # Where a position falls between two pixels, the reference evaluator and onnxruntime round differently.
+    (index,) = step.evaluate([step.x.index.astype(np.float32), *step.inputs[1:]], as_deployed=True)
+    return step.x.at(index.astype(int))
 
 
 @rule("Concat")

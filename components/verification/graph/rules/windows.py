@@ -19,7 +19,12 @@ def _geometry(step: Step, kernel: tuple[int, ...]) -> tuple[np.ndarray, np.ndarr
     mode = step.option("auto_pad", "NOTSET")
     if not mode.startswith("SAME"):
         return strides, dilations, np.reshape(step.option("pads", [0, 0] * len(kernel)), (2, -1))
-    total = ((-(-size // strides) - 1) * strides + (np.array(kernel) - 1) * dilations + 1 - size).clip(0)
+    total = (-(-size // strides) - 1) * strides + (np.array(kernel) - 1) * dilations + 1 - size
+    if step.node.op_type != "Conv" and ((total < 0).any() or (dilations > 1).any()):
+        raise Refusal("runtimes disagree on auto_pad with dilations, or with strides beyond the kernel")
+    if (total < -1).any():
+        raise Refusal("runtimes disagree on auto_pad with strides beyond the kernel")
+    total = total.clip(0)
     halves = np.array([total // 2, total - total // 2])
     return strides, dilations, halves if mode == "SAME_UPPER" else halves[::-1]
 
