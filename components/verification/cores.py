@@ -1,6 +1,5 @@
 """How the cores are shared out."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 import torch
 
+from proofmark.components.cores import cores
 from proofmark.components.verification.graph.network import Network
 
 Item = TypeVar("Item")
@@ -18,11 +18,6 @@ _WIDE = 2**16
 """From this many neurons in a layer, one operation is worth sharing among torch's own threads."""
 _MOST_LANES = 8
 """More threads than this only wait for the interpreter."""
-
-
-def cores() -> int:
-    """The cores that this process may use, which can be fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from proofmark.components.verification.cores import cores
+from proofmark.components.cores import cores
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.graph.network import Layer, Network
 from proofmark.components.verification.graph.operators import Diagonal
