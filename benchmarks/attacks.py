@@ -69,6 +69,7 @@ def quality(job: Job, x: torch.Tensor, y: torch.Tensor, examples: list[torch.Ten
     distances = [np.linalg.norm((batch - x).flatten(1), ORDERS[job.norm], axis=1) for batch in examples]
     if not job.budgets:
         found = np.where(correct(examples[0]), np.inf, distances[0])[correct(x)]
+        found = np.nan_to_num(found, nan=np.inf, posinf=np.inf)
         return f"median distance {np.median(found):.4f}, {np.isinf(found).sum()} unbroken"
     left = (
         (correct(x) & (correct(batch) | (distance > eps * 1.001))).sum()

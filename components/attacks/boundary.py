@@ -13,6 +13,7 @@ from proofmark.components.threat import ORDER, per_sample
 
 _DUAL = {"linf": "l1", "l2": "l2", "l1": "linf"}
 _NEWTON_STEPS = 30
+_ON_TIME = 0.7
 
 
 def nearest_plane(
@@ -65,13 +66,16 @@ def _lengths(norm: Norm, slope: Tensor, room: Tensor, needed: Tensor) -> Tensor:
 
 
 def walk_to_boundary(
-    search: Search, steps: int, refine: int, step: Callable[[Tensor, Tensor], Tensor]
+    search: Search, steps: int, refine: int, step: Callable[[Tensor, Tensor, bool], Tensor]
 ) -> None:
-    """Apply `step` to rows and their points until each sample breaks, then draw the examples back in."""
+    """Apply `step` to rows and their points until each sample breaks, then draw the examples back in.
+
+    In the last part of the steps it is told that it is late, and may trade nearness for breaking at all.
+    """
     started = rows = search.open_rows
     points = search.region.centre[rows]
-    for _ in range(steps):
-        points = step(rows, points)
+    for number in range(steps):
+        points = step(rows, points, number >= _ON_TIME * steps)
         wrong = ~search.goal.correct(search.scores(rows, points), search.y[rows])
         left = ~search.offer(rows, points, wrong)
         rows, points = rows[left], points[left]

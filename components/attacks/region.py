@@ -13,7 +13,7 @@ from proofmark.components.threat import per_sample, size
 L1_SHARE = 0.01
 """The share of the values that one L1 step moves."""
 _BISECTIONS = 10
-_FAR = 1e30
+_WIDE, _FAR = 1e15, 1e30
 
 
 def unit(vectors: Tensor, norm: Norm) -> Tensor:
@@ -58,6 +58,9 @@ class Region:
         return Region(
             self.norm, self.eps, *(part.contiguous() for part in (self.centre, self.lower, self.upper))
         )
+
+    def unbounded(self) -> Region:
+        return replace(self, lower=self.centre - _WIDE, upper=self.centre + _WIDE)
 
     def clip(self, points: Tensor) -> Tensor:
         return points.clamp(self.lower, self.upper)

@@ -32,10 +32,13 @@ class DeepFool(MinimalAttack):
     def run(self, search: Search) -> None:
         from proofmark.components.attacks.boundary import move_to_plane, nearest_plane, walk_to_boundary
 
-        def step(rows: Tensor, points: Tensor) -> Tensor:
+        def step(rows: Tensor, points: Tensor, late: bool) -> Tensor:
             region = search.region[rows]
-            gain, gradient = nearest_plane(search, rows, points, search.duels(rows, self.rivals))
-            move = move_to_plane(region, points, gradient, gain.abs().nan_to_num() + _NUDGE)
+            outputs = search.surrogate.outputs(search.inputs(points), "exact")
+            gain, gradient = nearest_plane(search, rows, points, search.duels(rows, self.rivals), outputs)
+            # Clipping a free step shortens it, which finds nearer points, but can stall at the range's edge.
+            free = region if late or region.norm == "l1" else region.unbounded()
+            move = move_to_plane(free, points, gradient, gain.abs().nan_to_num() + _NUDGE)
             return region.clip(points + (1 + self.overshoot) * move)
 
         walk_to_boundary(search, self.steps, self.refine, step)

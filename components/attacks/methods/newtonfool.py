@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 _OVERSHOOT = 1e-3
 """In probability. With two classes, Newton's steps would otherwise end just short of the boundary."""
+_HASTE = 10
+"""How much longer the late steps may be, so that a far sample still gets a distance."""
 
 
 class NewtonFool(MinimalAttack):
@@ -33,11 +36,9 @@ class NewtonFool(MinimalAttack):
     def run(self, search: Search) -> None:
         from proofmark.components.attacks.boundary import walk_to_boundary
 
-        walk_to_boundary(
-            search, self.steps, self.refine, lambda rows, points: self.step(search, rows, points)
-        )
+        walk_to_boundary(search, self.steps, self.refine, partial(self.step, search))
 
-    def step(self, search: Search, rows: Tensor, points: Tensor) -> Tensor:
+    def step(self, search: Search, rows: Tensor, points: Tensor, late: bool = False) -> Tensor:
         from proofmark.components.attacks.region import unit
         from proofmark.components.threat import per_sample, size
 
@@ -48,6 +49,6 @@ class NewtonFool(MinimalAttack):
         slope = probability * odds.double().sigmoid() * size(gradient, "l2")
         floor = 1 / (2 if search.ledger.targeted else search.clean.shape[1])
         newton = ((probability - floor).relu() + _OVERSHOOT) / slope
-        longest = self.eta * size(region.centre, "l2")
+        longest = self.eta * (_HASTE if late else 1) * size(region.centre, "l2")
         length = newton.float().fmin(longest.where(longest > 0, self.eta))
         return region.clip(points + per_sample(length, points) * unit(gradient, "l2"))
