@@ -96,7 +96,10 @@ def _output_of_each(data: Dataset, outputs: int, names: tuple[str, ...]) -> tupl
     if names:
         label = labels[found.index(-1)]
         advice = suggest(label, names) if len(names) <= 30 else f"They are {listed(names, 5)}."
-        raise InputError(f"The label '{label}' is not one of the model's classes. {advice}")
+        raise InputError(
+            f"The label '{label}' is not one of the model's classes. {advice} "
+            "To name the outputs yourself, list their labels in model.classes."
+        )
     if data.labels == "names" and len(labels) == outputs:
         return list(range(outputs)), "in sorted order"
     example = f", such as [{listed(labels)}]" if len(labels) == outputs else ""

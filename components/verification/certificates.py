@@ -16,6 +16,7 @@ from proofmark.components.data.dataset import Batch
 from proofmark.components.errors import Unsupported
 from proofmark.components.problems.regression import Regression
 from proofmark.components.progress import progress
+from proofmark.components.settings import format_level
 from proofmark.components.subject import Subject
 from proofmark.components.threat import Domain, Threat
 from proofmark.components.verification.bounds.zonotopes import relevance
@@ -151,5 +152,6 @@ def _finish(question: Certificate, budget: _Budget) -> None:
         condition.arrays = {"index": condition.rows["index"].to_numpy(), **arrays}
     if left := int((condition.rows["verdict"] == "open").sum()):
         condition.notes.append(
-            f"{left} of {len(condition.rows)} samples are neither proven nor broken. They do not count as correct."
+            f"Within {format_level(budget.eps)}, {left} of {len(condition.rows)} samples are neither proven "
+            "nor broken. They do not count as correct."
         )
