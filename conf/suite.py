@@ -2,10 +2,8 @@
 
 from time import perf_counter
 
-import numpy as np
-
-from proofmark.components.data.dataset import Dataset
 from proofmark.components.perturbations.perturbation import Perturbation
+from proofmark.components.perturbations.scene import Scene
 from proofmark.components.selection import Selector
 from proofmark.components.subject import Subject
 from proofmark.conf.spec import Spec
@@ -19,13 +17,14 @@ FEWEST_SAMPLES, MOST_SAMPLES = 20, 1000
 def with_default_suite(spec: Spec, subject: Subject) -> Spec:
     """The spec with methods that suit the data, and a sample size that ends in minutes."""
     content = spec.model_dump(mode="json", exclude_none=True)
-    probe = subject.data.batch(np.arange(0, len(subject.data), max(1, len(subject.data) // 200))).x.numpy()
+    scene = Scene(subject.data)
     if subject.data.kind == "image":
-        low, high = subject.data.input_range or (float(probe.min()), float(probe.max()))
-        budgets = [steps / 255 * (high - low) for steps in (1, 2, 4, 8)]
+        budgets = [steps / 255 * scene.span for steps in (1, 2, 4, 8)]
     else:
         # Columns and channels have their own units, so a budget is a share of each one's deviation.
-        deviations = _deviations(subject.data)
+        # A constant one gets 1, since 0 would freeze it.
+        spread = scene.spread
+        deviations = spread.deviation.where(spread.highest > spread.lowest, 1.0).flatten().tolist()
         budgets = [0.01, 0.03, 0.1, 0.3]
         names = [feature.name for feature in subject.data.features] or map(str, range(len(deviations)))
         own_units = {name: float(f"{value:.3g}") for name, value in zip(names, deviations, strict=True)}
@@ -39,16 +38,6 @@ def with_default_suite(spec: Spec, subject: Subject) -> Spec:
     ):
         content["data"]["sample"] = size
     return Spec.model_validate(content)
-
-
-def _deviations(data: Dataset) -> np.ndarray:
-    """Over all samples, as a few would miss a sparse column. A constant one gets 1, as 0 would freeze it."""
-    origin, sums, count = data.batch(slice(1)).x.double().movedim(1, 0).flatten(1)[:, :1].numpy(), 0.0, 0
-    for batch in data.batches():
-        values = batch.x.double().movedim(1, 0).flatten(1).numpy() - origin
-        sums, count = sums + np.stack([values.sum(1), np.square(values).sum(1)]), count + values.shape[1]
-    mean, square = np.divide(sums, count)
-    return np.where(square > mean**2, np.sqrt(np.abs(square - mean**2)), 1.0)
 
 
 def _perturbations(spec: Spec, subject: Subject) -> list[str]:

@@ -119,9 +119,8 @@ class Search:
         return reached
 
     def points(self, inputs: Tensor) -> Tensor:
-        layout = (
-            torch.channels_last if inputs.ndim == 4 else torch.preserve_format
-        )  # As the surrogate wants it.
+        # Images are laid out as the surrogate wants them.
+        layout = torch.channels_last if inputs.ndim == 4 else torch.preserve_format
         inputs = inputs.to(self.device, torch.float32, memory_format=layout)
         return inputs if self._scale is None else inputs / self._scale
 

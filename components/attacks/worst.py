@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from proofmark.components.condition import Condition
@@ -47,5 +48,5 @@ def _worst(clean: Condition, attacks: list[Condition], norm: str, level: float) 
     worst.add_rows(chosen.index.to_numpy(), {name: chosen[name].to_numpy() for name in columns})
     for position, by in chosen.loc[~chosen["correct"] & (chosen["by"] >= 0), "by"].items():
         if (example := attacks[by].examples.get(position)) is not None:
-            worst.add_examples(pd.Index([position]).to_numpy(), example[None])
+            worst.add_examples(np.array([position]), example[None])
     return worst
