@@ -54,6 +54,12 @@ def test_m1_every_kind_of_output_gives_the_exact_curve_also_when_saturated(shipp
     assert run_clean(subject).rows["confidence"][1] == pytest.approx(0.599 if scale == 1 else 1, abs=1e-3)
 
 
+@pytest.mark.parametrize("declared", [{}, {"output": "probabilities"}])
+def test_m1_a_proof_keeps_sigmoids_for_each_class_since_they_can_tie(shipped, declared):
+    subject, _ = check(shipped(threshold(nn.Sigmoid(), scale=10_000)), FIVE, UNIT | declared)
+    assert "Sigmoid" in {node.op_type for node in subject.model.graph().graph.node}
+
+
 def test_m1_saturated_sigmoids_for_each_class_still_give_gradients(shipped):
     subject, _ = check(shipped(threshold(nn.Sigmoid(), scale=10_000)), FIVE, UNIT)
     assert survivors(attack(subject, BUDGETS)) == CURVE
