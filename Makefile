@@ -11,7 +11,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[art,dev,hub,keras]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[art,dask,debiai,dev,hub,keras,server]"
 	touch $@
 
 demo: install
@@ -30,7 +30,7 @@ lint: install view
 view:
 	mkdir -p $(VIEW)/proofmark
 	find $(VIEW)/proofmark -xtype l -delete
-	ln -sf $(addprefix $(CURDIR)/,$(wildcard proofmark/*.py) components conf deployments flows tasks) $(VIEW)/proofmark/
+	ln -sf $(addprefix $(CURDIR)/,$(wildcard proofmark/*.py) proofmark/commands components conf deployments flows tasks) $(VIEW)/proofmark/
 
 # The benchmarks' peers pin versions that clash with ours, so they are installed apart.
 peers: install

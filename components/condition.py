@@ -19,6 +19,8 @@ class Condition:
     norm: str | None = None
     level: float | None = None
     seconds: float = 0.0
+    alpha: float | None = None
+    """For a probabilistic certificate, which is no proof: the chance that it is wrong about a sample."""
     notes: list[str] = field(default_factory=list)
     """Warnings and substitutions that the reader must know of."""
     examples: dict[int, np.ndarray] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from proofmark.components.assessment.subgroups import classes_of, groups_of
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.constraints import Constraints
 from proofmark.components.data.settings import DataSettings
+from proofmark.components.dossier.settings import DossierSettings
 from proofmark.components.errors import InputError, suggest
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation
@@ -22,7 +23,10 @@ from proofmark.components.settings import AnyCase, Level, ProblemKind, Settings,
 from proofmark.components.studies.study import Study
 from proofmark.components.training.trainer import Trainer
 from proofmark.components.verification.questions import Certificate, Property
+from proofmark.conf.audit import AuditSettings
+from proofmark.conf.debiai import DebiaiSettings
 from proofmark.conf.plugins import with_plugins
+from proofmark.conf.scale import ScaleSettings
 
 if TYPE_CHECKING:
     from proofmark.components.data.dataset import Dataset
@@ -68,6 +72,10 @@ class Spec(Settings):
     properties: tuple[Property, ...] = ()
     train: Annotated[Trainer, by_name(Trainer)] | None = None
     requirements: tuple[Requirement, ...] = ()
+    dossier: DossierSettings = DossierSettings()
+    debiai: DebiaiSettings | None = None
+    audit: AuditSettings = AuditSettings()
+    scale: ScaleSettings = ScaleSettings()
 
     @model_validator(mode="before")
     @classmethod

@@ -36,7 +36,7 @@ def evaluate(
         if model is None and run.spec.only_amplifies:
             amplify(run, prepare_data(run, run.spec.data, no_model(), data))
             assess(run, None, [], ())
-            visualise(run)
+            visualise(run, None, [])
             return run.result
         source = load_model(run, trust_code, model)
         subject = check_format(run, source, prepare_data(run, run.spec.data, source, data))
@@ -46,5 +46,5 @@ def evaluate(
         select_methods(run, subject, [*run.spec.sweeps, *run.spec.study_methods])
         conditions = study_all(run, Intake(run, source, subject, trust_code, data), sweep_all(run, subject))
         assess(run, subject, conditions, ("attack", "perturbation", "study"))
-        visualise(run)
+        visualise(run, subject, conditions)
     return run.result

@@ -37,6 +37,7 @@ def improve(
         start, network = check_start(run, source, training_data)
         select_methods(run, start, [trainer, *run.spec.sweeps])
         subject = export_model(run, train_network(run, trainer, network, start), test_data)
-        assess(run, subject, sweep_all(run, subject), ("attack", "perturbation"))
-        visualise(run)
+        conditions = sweep_all(run, subject)
+        assess(run, subject, conditions, ("attack", "perturbation"))
+        visualise(run, subject, conditions)
     return run.result

@@ -47,5 +47,5 @@ def verify(
                 verify_property(run, question, network)
                 advance(1)
         assess(run, subject, conditions, ("certificate",))
-        visualise(run)
+        visualise(run, subject, conditions)
     return run.result

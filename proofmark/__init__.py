@@ -20,7 +20,7 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
-__all__ = ["InputError", "evaluate", "improve", "verify"]
+__all__ = ["InputError", "audit", "evaluate", "improve", "verify"]
 
 
 def __getattr__(name: str) -> Any:

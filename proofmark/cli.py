@@ -11,13 +11,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import proofmark
+from proofmark.commands import evidence, operations
+from proofmark.commands.common import (
+    BAD_INPUT,
+    OUR_FAILURE,
+    OptionalSpecFile,
+    Out,
+    SpecFile,
+    TrustCode,
+    run_flow,
+)
 from proofmark.components.errors import InputError
 
 if TYPE_CHECKING:
     from proofmark.conf.spec_file import SpecSource
-
-UNMET, BAD_INPUT, OUR_FAILURE = 1, 2, 3
 
 app = typer.Typer(
     help="Measure, prove and improve the robustness of machine-learning models.",
@@ -25,17 +32,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(operations.app)
+app.add_typer(evidence.app)
 
-SpecFile = Annotated[Path, typer.Argument(help="The spec, a YAML file.")]
-OptionalSpecFile = Annotated[
-    Path | None, typer.Argument(help="The spec, a YAML file. Or give --model and --data.")
-]
-Out = Annotated[
-    Path | None, typer.Option(help="A new folder for the results. Default: under PROOFMARK_HOME.")
-]
-TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Allow plugins, and model formats that can run code.")
-]
 Model = Annotated[str | None, typer.Option(help="Without a spec: the model's file or name.")]
 Data = Annotated[Path | None, typer.Option(help="Without a spec: the data's file or folder.")]
 Target = Annotated[str | None, typer.Option(help="Without a spec: a table's label column.")]
@@ -51,19 +50,19 @@ def evaluate(
     target: Target = None,
 ) -> None:
     """Find what breaks a model: attacks, perturbations and studies."""
-    _run("evaluate", _spec_source(spec, model, data, target), out, trust_code)
+    run_flow("evaluate", _spec_source(spec, model, data, target), out, trust_code)
 
 
 @app.command()
 def verify(spec: SpecFile, out: Out = None, trust_code: TrustCode = False) -> None:
     """Prove properties and certificates, or find counterexamples."""
-    _run("verify", spec, out, trust_code)
+    run_flow("verify", spec, out, trust_code)
 
 
 @app.command()
 def improve(spec: SpecFile, out: Out = None, trust_code: TrustCode = False) -> None:
     """Train a stronger model, export it to ONNX and evaluate it."""
-    _run("improve", spec, out, trust_code)
+    run_flow("improve", spec, out, trust_code)
 
 
 @app.command()
@@ -133,25 +132,6 @@ def _spec_source(spec: Path | None, model: str | None, data: Path | None, target
         raise InputError("Give either a spec file, or both --model and --data.")
     labels = {"target": target} if target else {}
     return {"name": Path(model).stem, "model": {"path": model}, "data": {"path": str(data), **labels}}
-
-
-def _run(flow: str, spec: SpecSource, out: Path | None, trust_code: bool) -> None:
-    from proofmark.components.plugins import trusting
-    from proofmark.components.reporting.folder import refuse_occupied
-    from proofmark.conf.spec_file import load_spec
-
-    with trusting(trust_code):
-        load_spec(spec).require_work_for(flow)
-    if out is not None:
-        refuse_occupied(out)
-
-    from proofmark.deployments.temporary_server import locked
-    from proofmark.terminal import show_result
-
-    with locked():
-        result = getattr(proofmark, flow)(spec, out, trust_code)
-    show_result(result)
-    raise typer.Exit(0 if result.passed else UNMET)
 
 
 def main() -> None:

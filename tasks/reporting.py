@@ -35,5 +35,5 @@ def assess(run: Run, subject: Subject | None, conditions: list[Condition], kinds
 
 
 @step("visualisation")
-def visualise(run: Run) -> None:
+def visualise(run: Run, subject: Subject | None, conditions: list[Condition]) -> None:
     write_report(run.result)

@@ -10,6 +10,8 @@ _home = TemporaryDirectory(ignore_cleanup_errors=True)
 for name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_"))]:
     del os.environ[name]
 os.environ.update(PROOFMARK_HOME=_home.name, PREFECT_PROFILES_PATH=f"{_home.name}/profiles.toml")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # The workers already fill the cores.
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"  # It logs at exit, to a closed stream.
 
 import proofmark  # noqa: E402, F401 (switches telemetry off)

@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take every n-th instance")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
     parser.add_argument("--peers-only", action="store_true")
-    parser.add_argument("--results", type=Path, default=Path("verification-results.csv"))
+    parser.add_argument("--results", type=Path, default=Path("build/verification-results.csv"))
     options = parser.parse_args()
 
     tools: dict[str, Tool] = {} if options.peers_only else {OURS: run_ours}

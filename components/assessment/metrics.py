@@ -41,6 +41,8 @@ class Measurement(BaseModel):
     arrays: str | None = None
     verdicts: dict[str, int] | None = None
     """For a certificate: how many samples are proven, broken and open."""
+    alpha: float | None = None
+    """For a probabilistic certificate, which is no proof: the chance that it is wrong about a sample."""
     repeats: list[float] | None = None
     """The value in each repeat."""
     drop: Drop | None = None
@@ -95,6 +97,7 @@ def _measure(condition: Condition, metric: Metric, view: View, clean: View | Non
         n=view.n,
         seconds=round(condition.seconds, 4),
         verdicts=verdicts,
+        alpha=condition.alpha,
         repeats=view.by_repeat(metric),
         drop=view.drop(metric, clean) if clean and compared else None,
     )

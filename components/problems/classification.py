@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from proofmark.components.data.dataset import Dataset
+from proofmark.components.problems.depiction import Depiction
 from proofmark.components.settings import ProblemKind
 
 
@@ -56,3 +58,9 @@ class Classification:
         if self.keeps_scores:
             columns |= {f"score_{index}": score for index, score in enumerate(outputs.T)}
         return {name: values.numpy() for name, values in columns.items()}
+
+    def depict(self, output: Tensor, y: Tensor, data: Dataset) -> tuple[Depiction, Depiction]:
+        names = dict(enumerate(data.classes))
+        answer, truth = (names.get(index, str(index)) for index in (int(output.argmax()), int(y)))
+        caption = "no answer" if output.isnan().any() else f"{answer}, {output.softmax(0).max():.0%}"
+        return Depiction(caption), Depiction(truth)

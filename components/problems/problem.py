@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     import numpy as np
     from torch import Tensor
 
+    from proofmark.components.data.dataset import Dataset
+    from proofmark.components.problems.depiction import Depiction
+
 
 class Problem(Protocol):
     """All methods take (N, outputs) and the targets, and answer per sample."""
@@ -36,3 +39,6 @@ class Problem(Protocol):
 
     def columns(self, outputs: Tensor, y: Tensor) -> dict[str, np.ndarray]:
         """The per-sample table's entries, `correct` among them."""
+
+    def depict(self, output: Tensor, y: Tensor, data: Dataset) -> tuple[Depiction, Depiction]:
+        """The answer and the truth of one sample, given without the batch axis."""

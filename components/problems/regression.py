@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from proofmark.components.data.dataset import Dataset
+from proofmark.components.problems.depiction import Depiction
 from proofmark.components.settings import ProblemKind
 
 
@@ -42,3 +44,7 @@ class Regression:
             "squared_error": error.square().mean(1).numpy(),
             "correct": self.correct(outputs, y).numpy(),
         }
+
+    def depict(self, output: Tensor, y: Tensor, data: Dataset) -> tuple[Depiction, Depiction]:
+        answer, truth = (", ".join(f"{value:.4g}" for value in values[:4]) for values in (output, y))
+        return Depiction(answer), Depiction(truth)

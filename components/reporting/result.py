@@ -9,11 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from proofmark.components.assessment.metrics import GAP, Measurement
 from proofmark.components.assessment.requirements import WORST_FIRST, Judgement, Verdict
+from proofmark.components.comparison.audit import AuditRecord
 from proofmark.components.intake.findings import Findings
 from proofmark.components.reporting.hashes import InputHash
 from proofmark.components.selection import Choice
 from proofmark.components.studies.study import Outcome
 from proofmark.components.training.history import History
+from proofmark.components.training.improvement import Improvement
 from proofmark.components.verification.records import PropertyRecord
 
 
@@ -45,6 +47,8 @@ class Result(BaseModel):
     properties: list[PropertyRecord] = []
     requirements: list[Judgement] = []
     training: History | None = None
+    improvement: Improvement | None = None
+    audit: AuditRecord | None = None
     model_file: str | None = None
     warnings: list[str] = []
     folder: Path = Field(default=Path(), exclude=True)

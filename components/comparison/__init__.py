@@ -1,0 +1,1 @@
+"""Two or more models, or two runs, under the same conditions."""

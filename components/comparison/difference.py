@@ -1,0 +1,27 @@
+"""How one figure differs between two models or runs."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Difference(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    kind: str
+    method: str
+    norm: str | None
+    level: float | None
+    metric: str
+    first: float
+    second: float
+    change: float
+    """The second less the first."""
+    ci: tuple[float, float]
+    """The 95% interval of the change."""
+    p_value: float
+    n: int
+    paired: bool
+    """Whether both figures are of the same samples."""
+    better: Literal["first", "second"] | None
+    """None unless the difference is more than noise."""

@@ -1,0 +1,45 @@
+"""The options, exit codes and start of a flow that commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import proofmark
+
+if TYPE_CHECKING:
+    from proofmark.conf.spec_file import SpecSource
+
+UNMET, BAD_INPUT, OUR_FAILURE = 1, 2, 3
+
+SpecFile = Annotated[Path, typer.Argument(help="The spec, a YAML file.")]
+OptionalSpecFile = Annotated[
+    Path | None, typer.Argument(help="The spec, a YAML file. Or give --model and --data.")
+]
+Out = Annotated[
+    Path | None, typer.Option(help="A new folder for the results. Default: under PROOFMARK_HOME.")
+]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Allow plugins, and model formats that can run code.")
+]
+
+
+def run_flow(flow: str, spec: SpecSource, out: Path | None, trust_code: bool) -> None:
+    from proofmark.components.plugins import trusting
+    from proofmark.components.reporting.folder import refuse_occupied
+    from proofmark.conf.spec_file import load_spec
+
+    with trusting(trust_code):
+        load_spec(spec).require_work_for(flow)
+    if out is not None:
+        refuse_occupied(out)
+
+    from proofmark.deployments.temporary_server import locked
+    from proofmark.terminal import show_result
+
+    with locked():
+        result = getattr(proofmark, flow)(spec, out, trust_code)
+    show_result(result)
+    raise typer.Exit(0 if result.passed else UNMET)

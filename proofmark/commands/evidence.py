@@ -1,0 +1,5 @@
+"""Commands that read run folders."""
+
+import typer
+
+app = typer.Typer()

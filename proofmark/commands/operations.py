@@ -1,0 +1,5 @@
+"""Servers, workers, audits and schedules."""
+
+import typer
+
+app = typer.Typer()
