@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from inspect import get_annotations
-from typing import Any, ClassVar, Literal, Self, cast, get_args
+from typing import Any, ClassVar, Literal, Self, cast
 
 from pydantic import GetJsonSchemaHandler, GetPydanticSchema, ValidationInfo
 from pydantic_core import core_schema
 
 from proofmark.components.errors import suggest
-from proofmark.components.settings import DataKind, ProblemKind, Settings
+from proofmark.components.settings import NUMERIC_DATA, PLAIN_PROBLEMS, DataKind, ProblemKind, Settings
 
 _REGISTERED: defaultdict[str, dict[str, Any]] = defaultdict(dict)
 
@@ -22,8 +22,8 @@ class Needs:
     """What a method asks of the model and the data. Method selection reads nothing else."""
 
     access: Literal["scores", "gradients", "graph"] = "scores"
-    data: tuple[DataKind, ...] = get_args(DataKind)
-    problems: tuple[ProblemKind, ...] = get_args(ProblemKind)
+    data: tuple[DataKind, ...] = NUMERIC_DATA
+    problems: tuple[ProblemKind, ...] = PLAIN_PROBLEMS
 
 
 class Method(Settings):

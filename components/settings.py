@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -79,5 +79,11 @@ Levels = Annotated[tuple[Level, ...], Field(min_length=1), OneOrMany, AfterValid
 SpecPath = Annotated[Path, AfterValidator(_from_spec_folder)]
 Norm = Annotated[Literal["linf", "l2", "l1"], AnyCase]
 
-DataKind = Literal["image", "table", "series"]
-ProblemKind = Literal["classification", "regression"]
+DataKind = Literal["image", "table", "series", "text"]
+ProblemKind = Literal["classification", "regression", "segmentation", "detection", "counting", "similarity"]
+
+NUMERIC_DATA: tuple[DataKind, ...] = ("image", "table", "series")
+ANY_DATA: tuple[DataKind, ...] = get_args(DataKind)
+PLAIN_PROBLEMS: tuple[ProblemKind, ...] = ("classification", "regression")
+"""Those whose outputs are a class's logit or a value each."""
+ANY_PROBLEM: tuple[ProblemKind, ...] = get_args(ProblemKind)
