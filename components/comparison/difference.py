@@ -20,8 +20,18 @@ class Difference(BaseModel):
     ci: tuple[float, float]
     """The 95% interval of the change."""
     p_value: float
+    p_adjusted: float | None = None
+    """By Holm's method, for the number of figures that were compared together."""
+    test: Literal["mcnemar", "paired bootstrap", "unpaired"] | None = None
     n: int
     paired: bool
     """Whether both figures are of the same samples."""
     better: Literal["first", "second"] | None
     """None unless the difference is more than noise."""
+
+
+class Refusal(BaseModel):
+    """Figures that must not be compared."""
+
+    reason: str
+    figures: list[str]

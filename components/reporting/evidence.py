@@ -15,7 +15,8 @@ from proofmark.components.assessment.intervals import units_of
 from proofmark.components.assessment.metric import Metric
 from proofmark.components.assessment.metrics import Measurement, measure, view_of
 from proofmark.components.condition import Condition
-from proofmark.components.data.dataset import Dataset
+from proofmark.components.reporting.originals import ORIGINALS, DataRecord, hash_samples, save_originals
+from proofmark.components.reporting.stored import DATA_KEY, TABLE
 from proofmark.components.subject import Subject
 
 _LEADING = pa.schema(
@@ -51,17 +52,21 @@ def save_evidence(
         }
         found = measure(condition, metrics or subject.problem.metrics, view_of(condition, units), clean)
         measurements += [one.model_copy(update={"condition": number, **files}) for one in found]
-    write_samples(conditions, subject.data, folder)
+    write_samples(conditions, subject, folder)
+    attacked = [position for one in conditions if one.kind == "attack" for position in one.examples]
+    if attacked:
+        rows = np.flatnonzero(np.isin(subject.data.position, attacked))
+        save_originals(subject.data.subset(rows), subject.problem.kind, folder / ORIGINALS)
     return measurements
 
 
-def write_samples(conditions: list[Condition], data: Dataset | None, folder: Path) -> None:
+def write_samples(conditions: list[Condition], subject: Subject | None, folder: Path) -> None:
     """One condition at a time, so that the whole table is never in memory twice."""
-    groups = {f"group_{name}": pa.array(values) for name, values in (data.groups if data else {}).items()}
+    groups, metadata = _about_samples(subject) if subject else ({}, {})
     own = [pa.Schema.from_pandas(one.rows, preserve_index=False).remove_metadata() for one in conditions]
     schema = pa.unify_schemas([_LEADING, *own, pa.table(groups).schema], promote_options="permissive")
-    row_of = pd.Index(data.position if data else [])
-    with ParquetWriter(folder / "samples.parquet", schema) as writer:
+    row_of = pd.Index(subject.data.position if subject else [])
+    with ParquetWriter(folder / TABLE, schema.with_metadata(metadata)) as writer:
         for number, one in enumerate(conditions):
             rows = one.rows
             shared = {
@@ -81,6 +86,17 @@ def write_samples(conditions: list[Condition], data: Dataset | None, folder: Pat
             writer.write_table(
                 pa.table({name: columns.get(name, absent) for name in schema.names}).cast(schema)
             )
+
+
+def _about_samples(subject: Subject) -> tuple[dict[str, pa.Array], dict[bytes, str]]:
+    """The columns that belong to a sample under any condition, and the table's metadata."""
+    data, units = subject.data, units_of(subject.data)
+    columns = {f"group_{name}": pa.array(values) for name, values in data.groups.items()}
+    if units is not None:
+        columns["unit"] = pa.array(units[data.position])
+    record = DataRecord.of(data, subject.problem.kind)
+    record.sha256 = None if data.files else hash_samples(data)
+    return columns, {DATA_KEY: record.model_dump_json()}
 
 
 def _examples(condition: Condition, subject: Subject) -> dict[str, np.ndarray]:

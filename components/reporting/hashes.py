@@ -1,11 +1,12 @@
-"""SHA-256 of what a run read."""
+"""SHA-256 of what a run read, and of what it wrote."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from os.path import commonpath
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 MAX_LISTED = 16
 """More files than this, as in a folder of images, share one hash."""
@@ -16,6 +17,12 @@ class InputHash(BaseModel):
     path: str
     sha256: str
     files: int = 1
+    listing: bytes = Field(b"", exclude=True, repr=False)
+    """For several files: a line with the hash and name of each. `sha256` is the hash of this."""
+
+    @property
+    def listing_file(self) -> str:
+        return f"inputs/{self.sha256}.txt"
 
 
 def sha256(path: Path) -> str:
@@ -23,11 +30,23 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def hash_value(value: object) -> str:
+    """Of plain data, however its file was laid out."""
+    return hashlib.sha256(json.dumps(value, default=str, sort_keys=True).encode()).hexdigest()
+
+
 def hash_files(role: str, files: Sequence[Path]) -> list[InputHash]:
     if len(files) <= MAX_LISTED:
         return [InputHash(role=role, path=str(path), sha256=sha256(path)) for path in files]
     folder = commonpath(files)
     # The names are hashed too, since a folder's name is a label.
-    listing = "".join(f"{sha256(path)}  {path.relative_to(folder).as_posix()}\n" for path in sorted(files))
-    digest = hashlib.sha256(listing.encode(errors="surrogateescape")).hexdigest()
-    return [InputHash(role=role, path=folder, sha256=digest, files=len(files))]
+    lines = "".join(f"{sha256(path)}  {path.relative_to(folder).as_posix()}\n" for path in sorted(files))
+    listing = lines.encode(errors="surrogateescape")
+    digest = hashlib.sha256(listing).hexdigest()
+    return [InputHash(role=role, path=folder, sha256=digest, files=len(files), listing=listing)]
+
+
+def hash_folder(folder: Path, root: Path) -> dict[str, str]:
+    """Every file under `folder`, by its path from `root`."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(root).as_posix(): sha256(path) for path in files}

@@ -11,7 +11,8 @@ from proofmark.components.assessment.metrics import GAP, Measurement
 from proofmark.components.assessment.requirements import WORST_FIRST, Judgement, Verdict
 from proofmark.components.comparison.audit import AuditRecord
 from proofmark.components.intake.findings import Findings
-from proofmark.components.reporting.hashes import InputHash
+from proofmark.components.reporting.hashes import InputHash, hash_folder
+from proofmark.components.reporting.stored import hash_sections, read_spec
 from proofmark.components.selection import Choice
 from proofmark.components.studies.study import Outcome
 from proofmark.components.training.history import History
@@ -24,7 +25,9 @@ def _versions() -> dict[str, str]:
 
 
 class Result(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings", protected_namespaces=())
+    model_config = ConfigDict(
+        ser_json_inf_nan="strings", protected_namespaces=(), use_attribute_docstrings=True
+    )
 
     format: Literal[1] = 1
     flow: str
@@ -51,6 +54,10 @@ class Result(BaseModel):
     audit: AuditRecord | None = None
     model_file: str | None = None
     warnings: list[str] = []
+    files: dict[str, str] = {}
+    """The SHA-256 of the folder's other files. The dossier's manifest lists the dossier's."""
+    spec_sections: dict[str, str] = {}
+    """The SHA-256 of each section of `spec.yaml`."""
     folder: Path = Field(default=Path(), exclude=True)
     """The run folder."""
 
@@ -103,3 +110,20 @@ class Result(BaseModel):
         undetermined = sum(one.verdict == "undetermined" for one in self.requirements)
         total = len(self.requirements)
         return f"Requirements: {met} met, {total - met - undetermined} not met, {undetermined} undetermined."
+
+
+def write_result(result: Result) -> None:
+    """Write `result.json`, with the hashes of all else in the folder. So it comes last."""
+    folder = result.folder
+    for one in result.inputs:
+        if one.listing:
+            (folder / one.listing_file).parent.mkdir(exist_ok=True)
+            (folder / one.listing_file).write_bytes(one.listing)
+    result.spec_sections = hash_sections(read_spec(folder))
+    result.files = {
+        name: digest
+        for name, digest in hash_folder(folder, folder).items()
+        if name not in ("result.json", "spec.yaml")
+        and (not name.startswith("dossier/") or name == "dossier/manifest.json")
+    }
+    (folder / "result.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
