@@ -31,11 +31,12 @@ class Comparison:
         return list(self.tests.values())
 
 
-def compare_folders(
-    folders: Sequence[Path], other_data: bool = False, only: Sequence[str] = ()
-) -> Comparison:
+def compare_folders(folders: Sequence[Path], other_data: bool = False) -> Comparison:
+    return compare_runs([StoredRun.open(folder) for folder in folders], other_data)
+
+
+def compare_runs(runs: list[StoredRun], other_data: bool = False, only: Sequence[str] = ()) -> Comparison:
     """`other_data` lets runs on other samples be compared, unpaired. `only` names the methods to keep."""
-    runs = [StoredRun.open(folder) for folder in folders]
     footings = [Footing(run) for run in runs]
     measured = [by_figure([*run.result.baseline, *run.result.measurements]) for run in runs]
     figures, refused = {}, defaultdict(list)
