@@ -15,11 +15,9 @@ def check_bracket(attacked: Path, verified: Path) -> None:
         .groupby(["index", "norm"])["distance"]
         .min()
     )
-    proven = (
-        proofs[(proofs["kind"] == "certificate") & proofs["correct"]]
-        .groupby(["index", "norm"])["level"]
-        .max()
-    )
+    # A smoothing certificate is about another model than the one that was attacked.
+    formal = (proofs["kind"] == "certificate") & (proofs["method"] != "smoothing")
+    proven = proofs[formal & proofs["correct"]].groupby(["index", "norm"])["level"].max()
     conflicts = (broken - proven).loc[lambda gap: gap <= 0]
     if len(conflicts):
         raise SoundnessError(f"These samples are both proven and broken: {list(conflicts.index)}")

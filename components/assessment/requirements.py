@@ -177,6 +177,10 @@ class Requirement(Settings):
         low, high = check.ci
         figure = check.words.format(check.value)
         found = f"{place}{figure}, with a 95% interval of {low:.4g} to {high:.4g} on {one.n} samples"
+        if one.alpha is not None:
+            found += (
+                f" (of the smoothed model, and wrong about a sample with a chance of up to {one.alpha:g})"
+            )
         if check.verdict != "undetermined":
             return self._judgement(check.verdict, f"{found}.", check.value)
         needed = check.samples_needed(one.n)

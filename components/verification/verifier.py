@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from proofmark.components.registry import Method, Needs
 
 if TYPE_CHECKING:
+    from proofmark.components.condition import Condition
+    from proofmark.components.subject import Subject
+    from proofmark.components.threat import Domain
     from proofmark.components.verification.bounds.intervals import Bounds
     from proofmark.components.verification.bounds.region import Region
     from proofmark.components.verification.deadline import Deadline
     from proofmark.components.verification.graph.network import Network
+    from proofmark.components.verification.questions import Certificate
     from proofmark.components.verification.task import Task
 
 
 class Verifier(Method):
-    """A method that bounds gives `bounds`; one that searches gives `prove`."""
+    """A method that bounds gives `bounds`; one that searches gives `prove`; any other gives `certify`."""
 
     family: ClassVar[str] = "verifier"
     package: ClassVar[str] = "proofmark.components.verification.methods"
@@ -24,6 +28,18 @@ class Verifier(Method):
     complete: ClassVar[bool] = False
     """Whether it decides a ReLU network on a box, given the time."""
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
+    probabilistic: ClassVar[bool] = False
+    """Whether its results may be wrong by chance. They are then no proofs."""
+    decides_properties: ClassVar[bool] = True
+    defaults: ClassVar[dict[str, Any]] = {}
+    """The keys of a certificate that have another default under this method."""
+    refuses: ClassVar[tuple[str, ...]] = ("sigma", "draws", "alpha")
+    """The keys of a certificate that it has no use for."""
+
+    def certify(self, question: Certificate, subject: Subject, domain: Domain, seed: int) -> list[Condition]:
+        from proofmark.components.verification.certificates import certify
+
+        return certify(question, subject, domain)
 
     def compiles(self, varying: int) -> bool:
         """Whether it needs the compiled kernel when this many inputs vary."""

@@ -233,7 +233,7 @@ def test_files_that_are_packed_missing_or_damaged(write, tmp_path):
 
 
 def test_questions_are_checked_without_heavy_imports():
-    assert sorted(Verifier.registered()) == sorted(METHODS)
+    assert sorted(Verifier.registered()) == sorted([*METHODS, "lipschitz", "smoothing"])
     with pytest.raises(ValidationError, match="Did you mean 'crown'"):
         Certificate(method="crwon", eps=0.1)
     with pytest.raises(ValidationError, match="norm l2"):

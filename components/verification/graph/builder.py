@@ -166,6 +166,9 @@ class Builder:
         """max(x, y) = x + ReLU(y − x)."""
         return self.added(x, self.activate(self.added(y, self.scaled(x, -1.0)), RELU))
 
+    def smaller(self, x: Symbol, y: Symbol) -> Symbol:
+        return self.scaled(self.larger(self.scaled(x, -1.0), self.scaled(y, -1.0)), -1.0)
+
     def largest(self, windows: Symbol) -> Symbol:
         """The maximum over the last axis, as a knockout between pairs."""
         activation, before = self.activated.get(windows.base, (None, windows.base))

@@ -37,7 +37,10 @@ def declared_shape(proto: onnx.ModelProto) -> tuple[int, ...]:
 
 
 def import_onnx(
-    proto: onnx.ModelProto, shape: tuple[int, ...] | None = None, device: str = "cpu"
+    proto: onnx.ModelProto,
+    shape: tuple[int, ...] | None = None,
+    device: str = "cpu",
+    builder: type[Builder] = Builder,
 ) -> Imported:
     """The first output as a function of the input. `shape` may have batch size 1 where the file fixes another."""
     if proto.functions:
@@ -46,7 +49,7 @@ def import_onnx(
     shape = declared if shape is None else shape
     opset = max((entry.version for entry in proto.opset_import if entry.domain in _STANDARD), default=1)
     batch = declared[0] if declared and shape[0] == 1 else 1
-    walk = _Walk(Builder(prod(shape)), opset, batch)
+    walk = _Walk(builder(prod(shape)), opset, batch)
     with np.errstate(all="ignore"):  # A weight that is not finite is refused below.
         output = walk.run(proto.graph, {entry.name: Symbol.of(walk.build.input, shape)})[0]
     if not isinstance(output, Symbol):

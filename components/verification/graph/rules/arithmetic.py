@@ -31,6 +31,8 @@ def _maximum(build: Builder, x: Value, y: Value) -> Any:
 
 
 def _minimum(build: Builder, x: Value, y: Value) -> Any:
+    if isinstance(x, Symbol) and isinstance(y, Symbol):
+        return build.smaller(x, y)
     return _times(build, _maximum(build, _times(build, x, -1.0), _times(build, y, -1.0)), -1.0)
 
 

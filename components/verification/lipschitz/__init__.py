@@ -1,0 +1,1 @@
+"""Proofs from a bound on how fast a network can change."""

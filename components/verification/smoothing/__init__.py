@@ -1,0 +1,1 @@
+"""Randomized smoothing: statements about a model under noise, which hold up to a stated chance."""
