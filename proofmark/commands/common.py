@@ -36,10 +36,8 @@ def run_flow(flow: str, spec: SpecSource, out: Path | None, trust_code: bool) ->
     if out is not None:
         refuse_occupied(out)
 
-    from proofmark.deployments.temporary_server import locked
     from proofmark.terminal import show_result
 
-    with locked():
-        result = getattr(proofmark, flow)(spec, out, trust_code)
+    result = getattr(proofmark, flow)(spec, out, trust_code)
     show_result(result)
     raise typer.Exit(0 if result.passed else UNMET)

@@ -1,9 +1,6 @@
 import os
-import socket
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -11,14 +8,7 @@ import onnx
 import pytest
 from known_models import FIVE_X, FIVE_Y
 from onnx import TensorProto, helper, numpy_helper
-
-BIN = Path(sys.executable).parent
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from running_stack import BIN, Stack, free_port
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +32,17 @@ def prefect_server(tmp_path_factory):
     finally:
         server.terminate()
         server.wait()
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """`proofmark up` with no gpu worker. Tests that use it are marked `xdist_group("stack")`."""
+    running = Stack(tmp_path_factory.mktemp("stack"))
+    try:
+        running.up("--no-gpu-worker")
+        yield running
+    finally:
+        running.stop()
 
 
 @pytest.fixture
