@@ -1,120 +1,188 @@
-"""The report's curves, as inline SVG."""
+"""Charts as plain data, and their geometry. The macros in `templates/parts.html` draw them as SVG.
 
-from collections import defaultdict
-from collections.abc import Iterator
-from io import StringIO
-from typing import Any, NamedTuple
+Every position is a percentage of the plot, so that a chart fits any width and its text keeps its size.
+"""
 
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil, floor, isfinite, log10
+from typing import Literal, NamedTuple
 
-from proofmark.components.assessment.metrics import Measurement
-from proofmark.components.reporting.result import Result
+import numpy as np
+
 from proofmark.components.settings import format_level
-from proofmark.components.studies.study import Plot, is_share
-from proofmark.components.training.history import History
 
-_STYLE = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.color": "#e8eaed",
-    "legend.frameon": False,
-}
-_MOST_TICKS = 7
+Point = tuple[float, float]
+Interval = tuple[float, float]
+COLOURS = 8
+_LEAST_TICK_GAP = 12
 
 
-class Chart(NamedTuple):
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: tuple[tuple[float, str], ...]
+
+    @classmethod
+    def covering(cls, values: Iterable[float], share: bool = False, whole: bool = False) -> "Axis":
+        """With round ends and round ticks."""
+        if share:
+            return cls(0, 1, tuple((step / 4, f"{25 * step}%") for step in range(5)))
+        finite = [value for value in values if abs(value) < 1e300] or [0.0]
+        low, high = min(finite), max(finite)
+        if high - low <= max(1e-9 * abs(high), 1e-300):
+            high = low + max(abs(low), 1)
+        unit = 10.0 ** floor(log10((high - low) / 5))
+        step = max(next(unit * n for n in (1, 2, 5, 10, 20) if 5.001 * unit * n >= high - low), whole)
+        first, last = floor(low / step + 1e-9), ceil(high / step - 1e-9)
+        return cls(
+            first * step, last * step, tuple((n * step, f"{n * step:.6g}") for n in range(first, last + 1))
+        )
+
+    @classmethod
+    def of_levels(cls, levels: Iterable[float]) -> "Axis":
+        """From 0, with a tick at each level that has room for one."""
+        descending = sorted({0.0, *levels}, reverse=True)
+        high, kept = descending[0] or 1, list[float]()
+        for level in descending[:-1]:
+            if 100 * min(level, kept[-1] - level if kept else level) / high >= _LEAST_TICK_GAP:
+                kept.append(level)
+        return cls(0, high, tuple((level, format_level(level)) for level in (0.0, *reversed(kept))))
+
+    def at(self, value: float) -> float:
+        return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 2)
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    points: Sequence[Point]
+    style: Literal["measured", "curve", "dashed", "points"] = "measured"
+    """`measured` has a dot at each point, and `points` has nothing else."""
+    colour: str = ""
+    """A class of the style sheet. The next of the palette unless given."""
+    band: Sequence[Interval] = ()
+    tips: Sequence[str] = ()
+    """What each dot says when pointed at."""
+
+
+class Drawn(NamedTuple):
+    name: str
+    style: str
+    colour: str
+    path: str
+    band: str
+    dots: list[tuple[float, float, str]]
+
+
+@dataclass(frozen=True)
+class Chart:
     title: str
-    svg: str
+    across: str
+    up: str
+    lines: Sequence[Line]
+    share: bool = False
+    """Whether it runs upwards from 0 to 100%."""
+    ticks: Literal["round", "whole", "levels", "share"] = "round"
+    reach: tuple[float, ...] = ()
+    """Values that the upward axis must cover too."""
+    gap: tuple[Line, Line] | None = None
+    """Two of its lines, between which nothing is known."""
+    note: str = ""
+
+    @cached_property
+    def x(self) -> Axis:
+        values = [x for line in self.lines for x, _ in line.points if isfinite(x)]
+        if self.ticks == "levels":
+            return Axis.of_levels(values)
+        return Axis.covering(values, self.ticks == "share", self.ticks == "whole")
+
+    @cached_property
+    def y(self) -> Axis:
+        values = [y for line in self.lines for _, y in line.points]
+        ends = [end for line in self.lines for interval in line.band for end in interval]
+        return Axis.covering([*values, *ends, *self.reach], self.share)
+
+    @property
+    def left_out(self) -> int:
+        """How many points are infinite or undefined."""
+        return sum(len(line.points) - len(_finite(line)) for line in self.lines)
+
+    def drawn(self) -> Iterator[Drawn]:
+        for number, line in enumerate(self.lines):
+            kept = _finite(line)
+            points = [line.points[n] for n in kept]
+            bands = [(line.points[n][0], line.band[n]) for n in kept if line.band]
+            bands = [(x, ends) for x, ends in bands if not np.isnan(ends).any()]
+            outline = [(x, ends[0]) for x, ends in bands] + [(x, ends[1]) for x, ends in reversed(bands)]
+            dotted = kept if line.style in ("measured", "points") else []
+            yield Drawn(
+                line.name,
+                line.style,
+                line.colour or f"c{number % COLOURS}",
+                "" if line.style == "points" else self._path(points),
+                self._path(outline),
+                [(*self._at(line.points[n]), line.tips[n] if line.tips else "") for n in dotted],
+            )
+
+    @property
+    def gap_path(self) -> str:
+        """Only as far as both lines reach."""
+        sides = [np.array([line.points[n] for n in _finite(line)]) for line in self.gap or ()]
+        if not sides or not all(map(len, sides)):
+            return ""
+        xs = np.union1d(sides[0][:, 0], sides[1][:, 0])
+        xs = xs[(xs >= max(side[0, 0] for side in sides)) & (xs <= min(side[-1, 0] for side in sides))]
+        first, second = (list(zip(xs, np.interp(xs, *side.T), strict=True)) for side in sides)
+        return self._path([*first, *reversed(second)])
+
+    def _at(self, point: Point) -> Point:
+        return self.x.at(point[0]), round(100 - self.y.at(point[1]), 2)
+
+    def _path(self, points: Iterable[Point]) -> str:
+        return " ".join("{:g},{:g}".format(*self._at(point)) for point in points)
 
 
-def charts(result: Result) -> list[Chart]:
-    with rc_context(_STYLE):  # type: ignore[arg-type]
-        return [*_curves(result), *([_training(result.training)] if result.training else [])]
+def _finite(line: Line) -> list[int]:
+    return [n for n, point in enumerate(line.points) if all(map(isfinite, point))]
 
 
-def _curves(result: Result) -> Iterator[Chart]:
-    panels: defaultdict[tuple[str, str, str], list[Measurement]] = defaultdict(list)
-    for one in result.measurements:
-        if one.level is not None:
-            across = ("level", one.method) if one.kind == "perturbation" else ("budget", f"{one.norm}")
-            panels[*across, one.metric].append(one)
-    for (axis, subject, metric), measurements in panels.items():
-        axes = _axes(axis, metric)
-        _draw(axes, measurements, [one for one in result.baseline if one.metric == metric])
-        if is_share(metric):
-            axes.set_ylim(0, 1.03)
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-        yield Chart(
-            f"{metric} under {subject}" if axis == "level" else f"{metric} within {subject} budgets",
-            _svg(axes),
-        )
+class Bar(NamedTuple):
+    label: str
+    value: float
+    text: str
+    """The value in words."""
+    ci: Interval | None = None
+    detail: str = ""
+    """A smaller line under the label."""
+    aside: str = ""
+    """A smaller line under the value."""
+    colour: str = "c0"
 
 
-def _draw(axes: Axes, measurements: list[Measurement], clean: list[Measurement]) -> None:
-    lines: defaultdict[str, list[Measurement]] = defaultdict(list)
-    for one in sorted(measurements, key=lambda one: one.level or 0):
-        lines[f"certified ({one.method})" if one.kind == "certificate" else one.method].append(one)
-    if len(lines) == 2 and "worst" in lines:  # The worst of one attack is that attack.
-        del lines["worst"]
-    for name, line in lines.items():
-        points = [*clean, *line]
-        levels = [one.level or 0 for one in points]
-        style: dict[str, Any] = {"color": "#1f2933", "linewidth": 2.2, "zorder": 3} if name == "worst" else {}
-        (drawn,) = axes.plot(
-            levels, [one.value for one in points], marker="o", markersize=4, label=name, **style
-        )
-        if name == "worst" or "worst" not in lines:
-            low, high = zip(*(one.ci for one in points), strict=True)
-            axes.fill_between(levels, low, high, color=drawn.get_color(), alpha=0.13, linewidth=0)
-    ticks = sorted({0.0, *(one.level or 0 for one in measurements)})
-    if len(ticks) <= _MOST_TICKS:
-        ticks = [
-            tick
-            for tick, after in zip(ticks, [*ticks[1:], float("inf")], strict=True)
-            if after - tick > ticks[-1] / 10 or not tick
-        ]
-        axes.set_xticks(ticks, [format_level(tick) for tick in ticks])
-    axes.legend()
+@dataclass(frozen=True)
+class Bars:
+    """A row for each value, with its interval."""
 
+    title: str
+    rows: Sequence[Bar]
+    share: bool = False
+    mark: float | None = None
+    """A value to compare with, drawn as a line through all rows."""
+    ranges: bool = False
+    """Draw only each row's interval, and no bar from 0."""
+    note: str = ""
 
-def study_chart(plot: Plot) -> Chart:
-    with rc_context(_STYLE):  # type: ignore[arg-type]
-        axes = _axes(plot.across, plot.up)
-        style, alpha = ("o-", 1.0) if plot.style == "lines" else (".", 0.6)
-        lines = [
-            axes.plot(*zip(*points, strict=True), style, alpha=alpha, markersize=4)[0]
-            for points in plot.series.values()
-        ]
-        axes.legend(lines, list(plot.series))
-        return Chart(plot.title, _svg(axes))
+    @cached_property
+    def x(self) -> Axis:
+        ends = [end for row in self.rows for end in (row.value, *(row.ci or ()))]
+        return Axis.covering([*ends, *(() if self.ranges else (0,)), self.mark or ends[0]], self.share)
 
-
-def _training(history: History) -> Chart:
-    axes = _axes("epoch", "loss")
-    epochs = [one.epoch for one in history.epochs]
-    axes.plot(epochs, [one.loss for one in history.epochs], marker=".", label="training")
-    axes.plot(epochs, [one.validation_loss for one in history.epochs], marker=".", label="validation")
-    axes.axvline(history.kept_epoch, color="#7b8794", linestyle=":", label="kept")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend()
-    return Chart(f"{history.method} training", _svg(axes))
-
-
-def _axes(across: str, up: str) -> Axes:
-    figure = Figure(figsize=(5.2, 3.3))
-    figure.subplots_adjust(left=0.14, right=0.96, bottom=0.15, top=0.97)
-    return figure.add_subplot(xlabel=across, ylabel=up)
-
-
-def _svg(axes: Axes) -> str:
-    text = StringIO()
-    assert isinstance(axes.figure, Figure)
-    axes.figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    def span(self, first: float, second: float) -> Interval | None:
+        """Where a stretch starts, and its width. An infinite one runs to the edge."""
+        if np.isnan([first, second]).any():
+            return None
+        start, end = sorted(map(self.x.at, (first, second)))
+        return start, round(end - start, 2)

@@ -1,42 +1,62 @@
 """Figures as the report and the terminal show them."""
 
+from collections.abc import Iterable
 from math import ceil, floor, isfinite
 
+from proofmark.components.assessment.metric import Metric
 from proofmark.components.assessment.metrics import Measurement
 from proofmark.components.settings import format_level
 from proofmark.components.studies.study import Cell, is_share
 
-_BAD_WHEN_HIGH = ("_gap", "_fpr95", "error_rate", "target_rate")
+_BAD_WHEN_HIGH = ("_gap", "_fpr95", "error_rate", "abstention_rate")
+_ACRONYMS = ("AUROC", "ECE", "F1", "IoU", "MAE", "mAP", "mCE", "mIoU", "MMD", "NLL", "OOD", "RMSE", "Brier")
+_SPELLINGS = {word.lower(): word for word in _ACRONYMS}
+_NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1"}
+_LONGEST_NAME = 120
+
+
+def higher_is_better(metric: str) -> bool:
+    return Metric.registered().get(metric, Metric).higher_is_better and not metric.endswith(_BAD_WHEN_HIGH)
 
 
 def figure(value: float, metric: str, upwards: bool | None = None) -> str:
     if not (is_share(metric) and isfinite(value)):
         return f"{value:.4g}"
     # Rounded towards the bad side, so that one failure in ten thousand never reads as none.
-    upwards = metric.endswith(_BAD_WHEN_HIGH) if upwards is None else upwards
+    upwards = not higher_is_better(metric) if upwards is None else upwards
     tenths = ceil(value * 1000 - 1e-9) if upwards else floor(value * 1000 + 1e-9)
     return f"{tenths / 10:.1f}%"
+
+
+def interval(one: Measurement) -> str:
+    low, high = figure(one.ci[0], one.metric, False), figure(one.ci[1], one.metric, True)
+    return f"{low} to {high}".replace("% to ", "–")
 
 
 def row(one: Measurement) -> dict[str, str]:
     """A measurement as table cells, by heading."""
     level = None if one.level is None else format_level(one.level)
-    low, high = figure(one.ci[0], one.metric, False), figure(one.ci[1], one.metric, True)
+    claim = "certified" if one.alpha is None else "probabilistic"
     return {
-        "Method": f"{one.method} (certified)" if one.kind == "certificate" else one.method,
+        "Method": f"{one.method} ({claim})" if one.kind == "certificate" else one.method,
         "Level": " ".join(filter(None, (one.norm, level))),
         "Metric": one.metric,
         "Value": figure(one.value, one.metric),
-        "95% interval": f"{low} to {high}".replace("% to ", "–"),
+        "95% interval": interval(one),
         "n": str(one.n),
     }
+
+
+def amount(value: float, metric: str, sign: str = "") -> str:
+    """A difference between two figures: in points, or in the metric's unit."""
+    return f"{100 * value:{sign}.1f} points" if is_share(metric) else f"{value:{sign}.4g}"
 
 
 def drop(one: Measurement) -> str:
     """How much worse than on the clean data: in points or the metric's unit, then in percent."""
     if one.drop is None:
         return ""
-    absolute = f"{100 * one.drop.absolute:.1f} points" if is_share(one.metric) else f"{one.drop.absolute:.4g}"
+    absolute = amount(one.drop.absolute, one.metric)
     return f"{absolute} ({one.drop.relative:.1%})" if isfinite(one.drop.relative) else absolute
 
 
@@ -61,4 +81,53 @@ def _about(one: Measurement) -> str:
 def cell(value: Cell) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else short(str(value))
+
+
+def short(name: str) -> str:
+    """A name from the user's files, cut to a length that a page can hold."""
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+
+
+def spoken(name: str) -> str:
+    """A method's or metric's name in a sentence: `recall_at_1` is 'recall at 1', and `miou` is 'mIoU'."""
+    return " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+
+
+def opening(text: str) -> str:
+    """With a capital, unless it starts with a word such as mIoU."""
+    return text if text[1:2].isupper() else text[:1].upper() + text[1:]
+
+
+def norm_name(norm: str | None) -> str:
+    return _NORMS.get(norm or "", norm or "")
+
+
+def budget(norm: str | None, level: float | None) -> str:
+    return " ".join(filter(None, (norm_name(norm), None if level is None else format_level(level))))
+
+
+def condition(kind: str, method: str, norm: str | None, level: float | None) -> str:
+    """Such as 'attacks within L∞ 2/255' or 'gaussian noise 0.04'."""
+    if kind == "clean":
+        return "clean data"
+    if kind not in ("attack", "certificate"):
+        return f"{spoken(method)} {budget(norm, level)}".strip()
+    name = "attacks" if method == "worst" else f"{method} certificate" if kind == "certificate" else method
+    return f"{name} {'in' if level is None else 'within'} {budget(norm, level)}"
+
+
+def condition_of(one: Measurement) -> str:
+    return condition(one.kind, one.method, one.norm, one.level)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    """Such as 'a, b and c'."""
+    words = list(dict.fromkeys(names))
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
