@@ -78,6 +78,8 @@ Levels = Annotated[tuple[Level, ...], Field(min_length=1), OneOrMany, AfterValid
 # A relative path starts at the spec file, whose folder arrives as the validation context.
 SpecPath = Annotated[Path, AfterValidator(_from_spec_folder)]
 Norm = Annotated[Literal["linf", "l2", "l1"], AnyCase]
+AnyNorm = Annotated[Literal["linf", "l2", "l1", "patch", "edits"], AnyCase]
+"""What a budget may measure: a norm, a patch's share of the image, or edits to a sentence."""
 
 DataKind = Literal["image", "table", "series", "text"]
 ProblemKind = Literal["classification", "regression", "segmentation", "detection", "counting", "similarity"]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from proofmark.components.condition import Condition
     from proofmark.components.problems.problem import Problem
 
-BROUGHT_BY_ATTACKS = ("target_rate", "median_distance")
+BROUGHT_BY_ATTACKS = ("target_rate", "median_distance", "abstention_rate")
 GAP = "_gap"
 """After a metric's name: the best subgroup's lead over the worst."""
 
@@ -78,6 +78,8 @@ def measure(
         chosen = [named("median_distance")] if (view.rows["distance"] > 0).any() else []
     if "reached_target" in view.rows:
         chosen.append(named("target_rate"))
+    if "abstained" in view.rows:
+        chosen.append(named("abstention_rate"))
     return [_measure(condition, metric, view, clean) for metric in chosen]
 
 

@@ -39,7 +39,7 @@ def _worst(clean: Condition, attacks: list[Condition], norm: str, level: float) 
         one.rows[Threat.covers(level, one.rows["distance"])].assign(by=n) for n, one in enumerate(attacks)
     ]
     rows = pd.concat([*found, clean.rows.assign(by=-1, distance=float("inf"))], ignore_index=True)
-    severity = rows.get("squared_error", -rows["distance"])
+    severity = rows.get("severity", rows.get("squared_error", -rows["distance"]))
     ranked = rows.assign(severity=severity).sort_values(["correct", "severity"], ascending=[True, False])
     chosen = ranked.drop_duplicates("index").set_index("index").loc[clean.rows["index"]]
 

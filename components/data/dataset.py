@@ -32,6 +32,35 @@ class Batch(NamedTuple):
     y: torch.Tensor
 
 
+class Target(NamedTuple):
+    channel: str
+    step: int
+    """Counted from 1 after the window. 0 is no forecast."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Targets that are more than a label. They are read on demand, as the samples are."""
+
+    form: Literal["masks", "boxes", "matches"]
+    read: Callable[[np.ndarray], np.ndarray]
+    """By position. Masks are (N, height, width) int64 classes, and −1 where there is none. Boxes are
+    (N, most, 6) float32: left, top, right, bottom, class and whether it is a crowd; class −1 is no box."""
+    numbers: tuple[int, ...] = ()
+    """The number that the data gives each of its classes."""
+    named: bool = False
+    """Whether the data also names them."""
+    present: tuple[int, ...] = ()
+    """Once they are matched with a model's classes: those that the data knows."""
+
+
+class Placement(NamedTuple):
+    """Where an image lies in its sample, which begins at the top left. Both are (height, width)."""
+
+    own: tuple[int, int]
+    placed: tuple[int, int]
+
+
 @dataclass(frozen=True)
 class Feature:
     """One input value of a table, after encoding."""
@@ -70,7 +99,10 @@ class Dataset:
     position: np.ndarray
     """Where each chosen sample stands in the user's data."""
     y: np.ndarray
-    """One entry per chosen sample: an int64 class index, or a row of float32 values for regression."""
+    """One entry per chosen sample: an int64 class index, or a row of float32 values for regression.
+
+    With `truth`, it only sorts the samples into strata, and the targets are in a batch's `y`.
+    """
     read: Callable[[np.ndarray], np.ndarray]
     """Gives the samples at these positions, in any order."""
     input_range: tuple[float, float] | None = None
@@ -88,13 +120,21 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     read_edited: Callable[[np.ndarray, Edit], np.ndarray] | None = None
     """For images that may be resized: as `read`, with each one edited while it still has its own size."""
+    placement: Callable[[int], Placement] | None = None
+    """For the same images, by position."""
+    truth: Truth | None = None
+    gallery: Dataset | None = None
+    """For similarity: the samples that are searched."""
+    targets: tuple[Target, ...] = ()
+    """For regression: what each column of `y` is."""
 
     def __len__(self) -> int:
         return len(self.position)
 
     def batch(self, rows: np.ndarray | slice) -> Batch:
         position = self.position[rows]
-        return Batch(position, torch.from_numpy(self.read(position)), torch.tensor(self.y[rows]))
+        y = self.truth.read(position) if self.truth else self.y[rows]
+        return Batch(position, torch.from_numpy(self.read(position)), torch.tensor(y))
 
     def batches(self, size: int | None = None) -> Iterator[Batch]:
         size = size or max(1, min(4096, BATCH_VALUES // prod(self.shape)))

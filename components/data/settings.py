@@ -72,6 +72,22 @@ class DataSettings(Settings):
     image: Name | None = None
     """A table's column of image paths. Found by the paths' endings unless given."""
 
+    text: Name | None = None
+    """A table's column of sentences. Found by itself for a text model."""
+
+    fit: Annotated[Literal["stretch", "pad"], AnyCase] | None = None
+    """How image files reach the common size. `pad` keeps their proportions, and fills the right and bottom."""
+    masks: SpecPath | None = None
+    """The folder of masks, each named as its image is."""
+    mask_values: Annotated[Literal["indices", "binary", "folders"], AnyCase] | Names | None = None
+    """What a mask's values mean, or each class's grey value or '#rrggbb'. Found from the masks unless given."""
+    boxes: SpecPath | None = None
+    """A COCO JSON file, or the folder of YOLO text labels."""
+    objects: Names = ()
+    """The classes to detect or count. All unless given."""
+    gallery: Annotated[tuple[SpecPath, ...], Field(min_length=1), OneOrMany] | None = None
+    """For similarity: the samples that are searched. Without it, each sample is looked up among the others."""
+
     target: Names = ()
     """A table's column of labels, or its columns of values."""
     features: Names = ()

@@ -13,6 +13,7 @@ import numpy as np
 from proofmark.components.data.dataset import Feature
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.settings import Layout, Normalize
+from proofmark.components.settings import ProblemKind
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -52,6 +53,10 @@ class Signature:
     vocabulary: frozenset[str] = frozenset()
     """The words that such a model knows."""
     operators: tuple[str, ...] = ()
+    text: bool = False
+    """Whether it takes sentences."""
+    problem: ProblemKind | None = None
+    """What it is evidently made for."""
 
 
 class Source(ABC):

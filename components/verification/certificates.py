@@ -36,21 +36,32 @@ class _Budget:
     eps: float
     condition: Condition
     arrays: defaultdict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+    seconds: list[float] = field(default_factory=list)
+
+
+def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Condition]:
+    """One condition for each budget, ascending."""
+    return certify_rows(question, setting_for(question, subject, domain))
 
 
 @torch.no_grad()
-def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Condition]:
-    """One condition for each budget, ascending."""
+def setting_for(question: Certificate, subject: Subject, domain: Domain) -> Setting:
     if subject.model.random:
         raise Unsupported("The model's answers are random, so nothing can be proven about them.")
     network = import_onnx(subject.model.graph(), (1, *subject.data.shape), subject.device).network
     setting = Setting(subject, network, question.verifier, question.norm, domain)
+    setting.verifier.prepare(network.inputs if domain.scale is None else int((domain.scale > 0).sum()))
+    return setting
+
+
+@torch.no_grad()
+def certify_rows(question: Certificate, setting: Setting, rows: slice = slice(None)) -> list[Condition]:
+    subject, data = setting.subject, setting.subject.data.subset(rows)
     budgets = [
         _Budget(eps, Condition("certificate", question.method, question.norm, eps)) for eps in question.eps
     ]
-    setting.verifier.prepare(network.inputs if domain.scale is None else int((domain.scale > 0).sum()))
-    with cores_for(network), progress(f"Certifying with {question.method}", len(subject.data)) as advance:
-        for batch in subject.data.batches(64):
+    with cores_for(setting.network), progress(f"Certifying with {question.method}", len(data)) as advance:
+        for batch in data.batches(64):
             samples, outputs = _samples(setting, batch, question.eps[-1])
             for sample in samples:
                 _examine(question, sample, budgets)
@@ -92,7 +103,8 @@ def _examine(question: Certificate, sample: Sample, budgets: list[_Budget]) -> N
         sample.examine(budget.eps, deadline)
         if question.radius and budget is budgets[-1]:
             sample.narrow(budget.eps, question.radius_steps, Deadline.after(question.timeout))
-        budget.condition.seconds += perf_counter() - began
+        budget.seconds.append(perf_counter() - began)
+        budget.condition.seconds += budget.seconds[-1]
 
 
 def _add_range(question: Certificate, sample: Sample, budget: _Budget, deadline: Deadline) -> None:
@@ -123,6 +135,7 @@ def _record(
     verdicts = np.array([sample.verdict(budget.eps) for sample in samples])
     columns = subject.problem.columns(outputs, batch.y)
     columns |= {"correct": columns["correct"] & (verdicts == "proven"), "verdict": verdicts}
+    columns["seconds"] = np.array(budget.seconds[-len(samples) :])
     if question.radius:
         columns["proven_radius"] = np.array([max(sample.proven, 0.0) for sample in samples])
         columns["broken_radius"] = np.array(
