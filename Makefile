@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/proofmark demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: install view
 	$(BIN)/ruff check .

@@ -36,7 +36,8 @@ class Condition:
             self._parts = [self.rows]
 
     def add_examples(self, position: np.ndarray, x: np.ndarray) -> None:
-        room = MAX_EXAMPLES - len(self.examples)
+        # Each counterexample of a certificate is the evidence of a record in the dossier.
+        room = len(position) if self.kind == "certificate" else MAX_EXAMPLES - len(self.examples)
         self.examples.update(zip(position[:room].tolist(), x[:room].copy(), strict=True))
 
     @property

@@ -1,7 +1,6 @@
 """Opening what a spec names. The flows and `proofmark check` both go through here."""
 
 import torch
-from torch import nn
 
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.data.load import load_data
@@ -12,6 +11,7 @@ from proofmark.components.intake.format_check import check_formats
 from proofmark.components.models.load import Source, open_model
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.subject import Subject
+from proofmark.components.training.architecture import Architecture
 from proofmark.components.training.network import fresh_network
 from proofmark.conf.spec import Spec
 
@@ -59,14 +59,12 @@ def for_own_model(spec: Spec, data: Dataset) -> Spec:
     )
 
 
-def start_of(spec: Spec, data: Dataset) -> tuple[Subject, Findings, nn.Module]:
-    """A fresh network of the spec's architecture, checked against the data."""
-    assert spec.train is not None and spec.train.architecture is not None
-    architecture = spec.train.architecture
+def start_of(spec: Spec, architecture: Architecture, data: Dataset) -> tuple[Subject, Findings]:
+    """A fresh network of this architecture, checked against the data."""
     if data.kind not in architecture.needs.data:
         raise Unsupported(
             f"The architecture '{architecture.method}' is not for {data.kind} data. "
             "Omit train.architecture to start from your own model."
         )
     network, spec = fresh_network(architecture, data, spec.seed), for_own_model(spec, data)
-    return *subject_of(spec, open_model(spec.model, trust_code=False, given=network), data), network
+    return subject_of(spec, open_model(spec.model, trust_code=False, given=network), data)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import Field, ValidationInfo, model_validator
 
@@ -19,18 +19,20 @@ from proofmark.components.errors import InputError, suggest
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.registry import Method, by_name
-from proofmark.components.settings import AnyCase, Level, ProblemKind, Settings, format_level
+from proofmark.components.settings import AnyCase, Level, OneOrMany, ProblemKind, Settings, format_level
 from proofmark.components.studies.study import Study
-from proofmark.components.training.trainer import Trainer
 from proofmark.components.verification.questions import Certificate, Property
 from proofmark.conf.audit import AuditSettings
 from proofmark.conf.debiai import DebiaiSettings
 from proofmark.conf.plugins import with_plugins
 from proofmark.conf.scale import ScaleSettings
+from proofmark.conf.trainers import Trainers
 
 if TYPE_CHECKING:
     from proofmark.components.data.dataset import Dataset
     from proofmark.components.subject import Subject
+
+Export = Literal["onnx", "torch", "registry"]
 
 
 class Planned(NamedTuple):
@@ -70,7 +72,9 @@ class Spec(Settings):
     studies: tuple[Annotated[Study, by_name(Study)], ...] = ()
     certificates: tuple[Certificate, ...] = ()
     properties: tuple[Property, ...] = ()
-    train: Annotated[Trainer, by_name(Trainer)] | None = None
+    train: Trainers = ()
+    exports: Annotated[tuple[Annotated[Export, AnyCase], ...], OneOrMany] = get_args(Export)
+    """What `improve` makes of its model. The ONNX file is always made, since it is what is measured."""
     requirements: tuple[Requirement, ...] = ()
     dossier: DossierSettings = DossierSettings()
     debiai: DebiaiSettings | None = None
@@ -119,10 +123,15 @@ class Spec(Settings):
     @property
     def all_attacks(self) -> tuple[Attack, ...]:
         """The listed attacks or, without that section, attacks at the budget that `train` names."""
-        if self.attacks is None and self.train is not None and self.train.eps is not None:
-            budget = {"norm": self.train.norm, "eps": self.train.eps}
-            return tuple(Attack.named(name).model_validate(budget) for name in ("pgd", "strong"))
-        return self.attacks or ()
+        if self.attacks is not None:
+            return self.attacks
+        trainers = [one for one in self.train if one.eps is not None]
+        budgets = {one.norm: [each.eps for each in trainers if each.norm == one.norm] for one in trainers}
+        return tuple(
+            Attack.named(name).model_validate({"norm": norm, "eps": eps})
+            for norm, eps in budgets.items()
+            for name in ("pgd", "strong")
+        )
 
     @property
     def sweeps(self) -> tuple[Attack | Perturbation, ...]:
@@ -136,7 +145,8 @@ class Spec(Settings):
     @property
     def code(self) -> list[str]:
         """The files and modules that it runs."""
-        functions = (reference for study in self.studies for reference in study.functions if reference)
+        functions = [reference for study in self.studies for reference in study.functions if reference]
+        functions += [reference for trainer in self.train for reference in trainer.code]
         return list(
             dict.fromkeys([*self.plugins, *(reference.rpartition(":")[0] for reference in functions)])
         )
@@ -155,13 +165,14 @@ class Spec(Settings):
     def require_work_for(self, flow: str) -> None:
         if flow == "verify" and not (self.certificates or self.properties):
             raise InputError("The spec has nothing to verify: add 'certificates' or 'properties'.")
-        if flow == "improve" and self.train is None:
+        if flow == "improve" and not self.train:
             raise InputError("The spec has nothing to train: add a 'train' section.")
 
     def require_fit(self, subject: "Subject") -> None:
         """Refuse what can only be seen to be wrong once the model and the data are known."""
         self.constraints.domain(subject.data)
         measured = metrics_of(subject.problem, self.all_attacks, self.metrics)
+        measured += ("abstention_rate",) * any(getattr(one, "alpha", None) for one in self.certificates)
         for metric in self.metrics:
             if subject.problem.kind not in metric.needs.problems:
                 raise InputError(f"The metric '{metric.method}' is not for {subject.problem.kind}.")

@@ -78,7 +78,7 @@ def _validate(content: Mapping[str, Any], folder: Path, origin: str) -> Spec:
 
 def _explain(error: ErrorDetails) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
-    where = "".join(steps).removeprefix(".")
+    where = "".join(steps).removeprefix(".").replace("train[0]", "train")
     plain = {
         "missing": "this key is required",
         "tuple_type": "expected a list",

@@ -38,7 +38,7 @@ def check(spec: Spec, trust_code: bool = False) -> Check:
         return Check(Findings(facts=data.facts, warnings=list(data.warnings)))
     with TemporaryDirectory() as scratch:
         # A spec that trains from scratch may name, as its model, the file that it has yet to make.
-        untrained = spec.train is not None and spec.train.architecture is not None
+        untrained = bool(spec.train) and all(one.architecture for one in spec.train)
         untrained &= spec.model.path is None or (
             isinstance(spec.model.path, Path) and not spec.model.path.exists()
         )
@@ -61,10 +61,11 @@ def check(spec: Spec, trust_code: bool = False) -> Check:
 
 
 def _check_with_data(spec: Spec, source: Source | None) -> Check:
-    training_data = None if spec.train is None else data_of(spec, spec.train.data, source)
+    training_data = data_of(spec, spec.train[0].data, source) if spec.train else None
     data = data_of(spec, spec.data, source, like=training_data if source is None else None)
     if source is None:
-        subject, findings, _ = start_of(spec, data)
+        assert spec.train[0].architecture is not None
+        subject, findings = start_of(spec, spec.train[0].architecture, data)
         findings = findings.model_copy(update={"warnings": []})  # They would be about an untrained network.
     else:
         subject, findings = subject_of(spec, source, data)
@@ -75,7 +76,7 @@ def _check_with_data(spec: Spec, source: Source | None) -> Check:
         *spec.sweeps,
         *spec.study_methods,
         *(question.verifier for question in spec.certificates),
-        *([spec.train] if spec.train else []),
+        *spec.train,
     ]
     refusals = [refusal for method in listed if (refusal := selector.refusal(method))]
     if not refusals:

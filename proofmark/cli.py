@@ -93,13 +93,11 @@ def check(
 def demo(out: Out = None) -> None:
     """Train a plain and a hardened digit classifier, then attack and verify both."""
     from proofmark.conf.home import default_folder
-    from proofmark.deployments.temporary_server import locked
     from proofmark.flows.demo import demo as run_demo
     from proofmark.terminal import say, show_demo
 
     say("Training a plain and a hardened model on scikit-learn's digits, then attacking and verifying both.")
-    with locked():
-        show_demo(run_demo((out or default_folder("demo")).resolve()))
+    show_demo(run_demo((out or default_folder("demo")).resolve()))
 
 
 @app.command()

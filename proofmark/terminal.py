@@ -34,7 +34,7 @@ def show_result(result: Result) -> None:
     if len(shown) > MOST_ROWS:
         shown = [one for one in shown if one.kind != "attack" or one.method == "worst" or one.level is None]
     if shown:
-        _table(list(row(shown[0])), [list(row(one).values()) for one in shown], MOST_ROWS)
+        show_table(list(row(shown[0])), [list(row(one).values()) for one in shown], MOST_ROWS)
     for figures in (
         [one for one in result.worst_groups if one.kind == "clean"],
         *(s.figures for s in result.studies),
@@ -42,7 +42,7 @@ def show_result(result: Result) -> None:
         if detailed := detailed_rows(
             [one.model_copy(update={"drop": None, "repeats": None}) for one in figures]
         ):
-            _table(list(detailed[0]), [list(cells.values()) for cells in detailed], MOST_STUDY_ROWS)
+            show_table(list(detailed[0]), [list(cells.values()) for cells in detailed], MOST_STUDY_ROWS)
     for file in (file for study in result.studies for file in study.files):
         say(f"Written: {result.folder / file}")
     judged = sorted(result.requirements, key=lambda one: one.verdict == "meets")
@@ -50,19 +50,19 @@ def show_result(result: Result) -> None:
         rows: list[list[str | Text]] = [
             [Text(one.verdict, _COLOURS[one.verdict]), one.requirement, one.reason] for one in judged
         ]
-        _table(["Verdict", "Requirement", "Found"], rows, MOST_ROWS)
+        show_table(["Verdict", "Requirement", "Found"], rows, MOST_ROWS)
     _warn(result.all_warnings)
     say(result.headline, _COLOURS[result.verdict] if judged else None)
     say(f"Report: {result.report}")
 
 
 def show_check(check: Check) -> None:
-    _table([], [list(fact) for fact in check.findings.facts.items()])
+    show_table([], [list(fact) for fact in check.findings.facts.items()])
     if check.choices:
         rows = [
             [one.family, one.method, "yes" if one.usable else f"no. {one.reason}"] for one in check.choices
         ]
-        _table(["Family", "Method", "Usable"], rows)
+        show_table(["Family", "Method", "Usable"], rows)
     _warn(check.findings.warnings)
 
 
@@ -76,7 +76,7 @@ def show_demo(results: dict[str, list[Result]]) -> None:
             for one in measurements:
                 label = f"{word}, {one.norm} {format_level(one.level or 0)}"
                 cells.setdefault(label, []).append(figure(one.value, one.metric))
-    _table(["Accuracy", *results], [[label, *values] for label, values in cells.items()])
+    show_table(["Accuracy", *results], [[label, *values] for label, values in cells.items()])
     for runs in results.values():
         for result in runs:
             say(f"Report: {result.report}")
@@ -87,7 +87,7 @@ def _warn(warnings: Iterable[str]) -> None:
         say(f"Warning: {warning}", "yellow")
 
 
-def _table(headings: list[str], rows: Sequence[Sequence[str | Text]], most: int | None = None) -> None:
+def show_table(headings: list[str], rows: Sequence[Sequence[str | Text]], most: int | None = None) -> None:
     table = Table(
         *headings,
         box=box.SIMPLE_HEAD,

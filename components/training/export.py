@@ -1,37 +1,62 @@
-"""A trained network as one ONNX file."""
+"""A trained network as files: ONNX, and for PyTorch its weights and its whole program."""
 
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
-from torch import nn
+from safetensors.torch import save_file
+from torch import Tensor, nn
 
 from proofmark.components.attacks.tape import record
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.agreement import require_agreement
+from proofmark.components.models.export import quiet
 from proofmark.components.models.guards import blamed
 from proofmark.components.models.load import open_model
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.models.stamp import stamp
 
+MODEL_FILE, PROGRAM_FILE, WEIGHTS_FILE = "model.onnx", "model.pt2", "weights.safetensors"
 
-def export_onnx(network: nn.Module, data: Dataset, path: Path) -> None:
-    """The export takes any batch size, is checked against the network, and records the data's classes and range."""
+
+def export_network(network: nn.Module, data: Dataset, folder: Path, for_torch: bool = True) -> None:
+    """Each export takes any batch size, and is checked against the network.
+
+    The ONNX file also records the data's classes and range.
+    """
     x = data.batch(np.arange(7) % len(data)).x
     try:
-        proto = _exported(network, x)
-    except (
-        Unsupported
-    ):  # A model that came from ONNX interprets its graph in Python, which no exporter follows.
+        _export(network, x, data, folder, for_torch)
+    except Unsupported:
+        # A model that came from ONNX interprets its graph in Python, which no exporter follows.
         with blamed("The trained model cannot be exported to ONNX", kind=Unsupported), torch.no_grad():
             tape = record(network, x[:2], portable=True)
             require_agreement(tape(x), network(x), "The export")
-        proto = _exported(tape, x)
+        _export(tape, x, data, folder, for_torch)
+
+
+def _export(network: nn.Module, x: Tensor, data: Dataset, folder: Path, for_torch: bool) -> None:
+    proto = open_model(ModelSettings(), trust_code=False, given=network).onnx(x.numpy())
     stamp(proto, data)
-    onnx.save(proto, path)
+    onnx.save(proto, folder / MODEL_FILE)
+    if for_torch:
+        torch.export.save(_program(network, x), folder / PROGRAM_FILE)
+        weights = {name: value.contiguous().clone() for name, value in network.state_dict().items()}
+        save_file(weights, folder / WEIGHTS_FILE)
 
 
-def _exported(network: nn.Module, x: torch.Tensor) -> onnx.ModelProto:
-    return open_model(ModelSettings(), trust_code=False, given=network).onnx(x.numpy())
+def _program(network: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
+    with (
+        blamed("The trained model cannot be exported for PyTorch", kind=Unsupported),
+        quiet(),
+        torch.no_grad(),
+    ):
+        program = torch.export.export(network, (x[:3],), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+        require_agreement(program.module()(x).flatten(1), network(x).flatten(1), "The export for PyTorch")
+    # Neither the user's samples nor the paths of our source files belong in a file that is handed on.
+    program.example_inputs = ((torch.zeros_like(x[:3]),), {})
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    return program

@@ -27,11 +27,13 @@ class Registration(BaseModel):
     name: str
     version: str
     aliases: list[str] = []
+    withheld: str | None = None
+    """Why it did not get the alias `robust`."""
 
 
 class Improvement(BaseModel):
-    before: Contender
-    """The spec's model or, without one, the same architecture trained plainly."""
+    before: Contender | None
+    """The spec's model or, without one, the same architecture trained plainly. None if that is all there is."""
     after: list[Contender]
     """One for each method."""
     chosen: str

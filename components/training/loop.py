@@ -1,139 +1,162 @@
 """The one training loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
-from math import ceil, inf, isfinite
+from dataclasses import replace
+from hashlib import sha256
+from math import ceil, isfinite
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from proofmark.components.allocator import keep_freed_memory
-from proofmark.components.attacks.region import Region
-from proofmark.components.data.dataset import Batch, Dataset
+from proofmark.components.data.dataset import Dataset
 from proofmark.components.data.sampling import split
 from proofmark.components.errors import InputError, Unsupported
-from proofmark.components.problems.problem import Problem
 from proofmark.components.progress import progress
-from proofmark.components.threat import size
+from proofmark.components.training.augmentation import augmentation
+from proofmark.components.training.checkpoint import Checkpoint
+from proofmark.components.training.course import Course, Trained
 from proofmark.components.training.history import Epoch, History
-from proofmark.components.training.trainer import Trainer
+from proofmark.components.training.session import Session
+from proofmark.components.training.steering import Steering
+from proofmark.components.training.trainer import AdversarialTrainer, Trainer
 
-WARM_UP = 0.3
-"""The share of the steps over which the budget and the learning rate rise."""
 MAX_VALIDATION = 1000
+FEWEST_EPOCHS, MOST_EPOCHS = 10, 100
+_AVERAGING = 20
+"""The averaged weights follow about the last twentieth of the steps so far."""
 
 
-@dataclass
-class Session:
-    """One network under one trainer."""
+def train(trainer: Trainer, network: nn.Module, course: Course) -> Trained:
+    """Train a copy of `network`, and keep the epoch whose averaged weights did best on held-out training data.
 
-    trainer: Trainer
-    network: nn.Module
-    problem: Problem
-    input_range: tuple[float, float] | None
-    random: torch.Generator
-
-    def inputs(self, batch: Batch, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-        """The batch as it is, as the trainer makes it, and its targets."""
-        x, y = batch.x.to(self.random.device), batch.y.to(self.random.device)
-        if x.ndim == 4:
-            x = x.contiguous(memory_format=torch.channels_last)
-        region = Region.around(x, self.trainer.norm, eps, *(self.input_range or (-inf, inf)))
-        return x, self.trainer.inputs(self.network.eval(), self.problem, region, y, self.random), y
-
-    def step(self, batch: Batch, eps: float, optimiser: torch.optim.Optimizer) -> tuple[float, float]:
-        """One update. Returns the batch's summed loss and summed perturbation size."""
-        x, made, y = self.inputs(batch, eps)
-        losses = self.problem.loss(self.network.train()(made), y)
-        optimiser.zero_grad()
-        losses.mean().backward()
-        optimiser.step()
-        total = float(losses.detach().sum())
-        if not isfinite(total):
-            raise InputError("Training diverged: the loss is not finite. Lower train.learning_rate.")
-        return total, float(size(made - x, self.trainer.norm).sum())
-
-    def validate(self, data: Dataset) -> tuple[Tensor, Tensor]:
-        """The outputs under the trainer's own attack at the full budget, and the targets."""
-        outputs = []
-        for batch in data.batches(self.trainer.batch_size):
-            _, made, _ = self.inputs(batch, self.trainer.eps or 0.0)
-            with torch.no_grad():
-                outputs.append(self.network(made).cpu())
-        return torch.cat(outputs), torch.tensor(data.y)
-
-
-def train(
-    trainer: Trainer,
-    network: nn.Module,
-    data: Dataset,
-    problem: Problem,
-    *,
-    seed: int,
-    device: str = "cpu",
-    on_epoch: Callable[[Epoch], None] = lambda _: None,
-) -> tuple[nn.Module, History]:
-    """Train a copy of `network`, and return the epoch that did best on held-out training data."""
-    if not any(True for _ in network.parameters()):
+    Frozen weights stay as they are.
+    """
+    if not any(weight.requires_grad for weight in network.parameters()):
         raise Unsupported("The model has no dense or convolutional weights to train. Set train.architecture.")
+    if trainer.label_smoothing and course.problem.kind != "classification":
+        raise InputError(f"train.label_smoothing is for classification, and this is {course.problem.kind}.")
     keep_freed_memory()
-    data, validation = split(data, min(trainer.validation_share, MAX_VALIDATION / len(data)), seed)
-    network = deepcopy(network).requires_grad_().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    session = Session(trainer, network, problem, data.input_range, torch.Generator(device).manual_seed(seed))
-    history, best = History(method=trainer.method), (-inf, -inf)
+    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
     # Dropout draws from torch's global generator, which belongs to the caller.
-    with torch.random.fork_rng(devices=[] if device == "cpu" else None):
-        torch.manual_seed(seed)
-        for epoch, outputs in _epochs(session, data, validation, seed):
-            history.epochs.append(epoch)
-            on_epoch(epoch)
-            score = (epoch.validation_accuracy or 0.0, -epoch.validation_loss)
-            if score >= best or not history.kept_epoch:
-                best, kept, history.kept_epoch = score, deepcopy(network), epoch.epoch
-                collapsed = not problem.graded and len(outputs.argmax(1).unique()) == 1 < len(
-                    set(validation.y)
-                )
-    if collapsed:
-        history.warnings.append(
-            "The trained model gives one class for every validation sample, so its accuracy under attack "
-            "says nothing of robustness. Lower train.eps or train for longer."
+    with torch.random.fork_rng(devices=[] if course.device == "cpu" else None), repeatable:
+        torch.manual_seed(course.seed)
+        return _Loop(trainer, network, course).run()
+
+
+class _Loop:
+    def __init__(self, trainer: Trainer, network: nn.Module, course: Course) -> None:
+        share = min(trainer.validation_share, MAX_VALIDATION / len(course.data))
+        data, held_out = split(course.data, share, course.seed)
+        self.validation = trainer.held_out(held_out)
+        network = deepcopy(network).to(course.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.trainer, self.course = trainer, course
+        self.session = session = Session(trainer, network, course, data, torch.Generator(course.device))
+        self.averaged, self.kept = deepcopy(network), deepcopy(network)
+        # Columns and sensors may hold large offsets, beside which half precision loses a change entirely.
+        may_halve = trainer.half_precision and data.kind == "image" and course.problem.kind != "regression"
+        session.steering = Steering.choose(
+            network, session.placed(data.batch(slice(trainer.batch_size)).x), may_halve
         )
-    return kept.to("cpu", memory_format=torch.contiguous_format).eval(), history
+        self.augment, self.lesson = augmentation(session), trainer.begin(session)
+        self.batches = ceil(len(data) / trainer.batch_size)
+        self.epochs = trainer.epochs or min(
+            MOST_EPOCHS, max(FEWEST_EPOCHS, ceil(trainer.least_steps / self.batches))
+        )
+        self.rate = trainer.learning_rate or (3e-3 if trainer.architecture else 3e-4)
+        weights = [*network.parameters(), *session.extras.to(course.device).parameters()]
+        self.optimiser = torch.optim.AdamW(weights, self.rate, weight_decay=trainer.weight_decay, fused=True)
+
+    def run(self) -> Trained:
+        trainer, checkpoint = self.trainer, self._checkpoint()
+        history = checkpoint.restore() or History(method=trainer.method)
+        for epoch in history.epochs:
+            self.course.on_epoch(trainer.label, epoch)
+        with progress(f"{trainer.label} training", self.epochs * self.batches) as advance:
+            advance(len(history.epochs) * self.batches)
+            for number in range(len(history.epochs) + 1, self.epochs + 1):
+                epoch = self._epoch(number, advance)
+                if history.add(epoch, trainer.eps or 0.0):
+                    self.kept.load_state_dict(self.averaged.state_dict())
+                checkpoint.save(history)
+                self.course.on_epoch(trainer.label, epoch)
+        history.conclude()
+        return Trained(self.kept.to("cpu", memory_format=torch.contiguous_format).eval(), history)
+
+    def _checkpoint(self) -> Checkpoint:
+        folder, session = self.course.checkpoints, self.session
+        name = sha256(f"{self.course.seed} {self.trainer.model_dump_json()}".encode()).hexdigest()[:16]
+        parts = {"network": session.network, "extras": session.extras, "optimiser": self.optimiser}
+        return Checkpoint(
+            folder and folder / f"{name}.pt", parts | {"averaged": self.averaged, "kept": self.kept}
+        )
+
+    def _epoch(self, number: int, advance: Callable[[float], None]) -> Epoch:
+        """Every draw follows from the seed and the epoch's number, so a resumed run needs no random state."""
+        started, session, warm_up = perf_counter(), self.session, self.trainer.warm_up
+        order = np.random.default_rng([self.course.seed, number])
+        torch.manual_seed(int(order.integers(2**63)))
+        session.random.manual_seed(int(order.integers(2**63)))
+        total, sums = self.epochs * self.batches, torch.zeros(2, device=self.course.device)
+        # Even batches: a last one of a single sample would break batch norm.
+        batches = np.array_split(order.permutation(len(session.data)), self.batches)
+        for done, rows in enumerate(batches, (number - 1) * self.batches):
+            risen = min(1.0, (done + 1) / max(1.0, warm_up * total))
+            self.optimiser.param_groups[0]["lr"] = self.rate * min(risen, (1 - done / total) / (1 - warm_up))
+            batch = self.augment(session.data.batch(rows), number)
+            step = session.step(batch, risen * (self.trainer.eps or 0.0), done / total, number)
+            sums[0] += self._update(self.lesson(step), done) * len(rows)
+            sums[1] += step.perturbation
+            advance(1)
+        loss, perturbation = (sums / len(session.data)).tolist()
+        found = self.validate()
+        if not isfinite(loss + found["validation_loss"]):
+            raise InputError("Training diverged: the loss is not finite. Lower train.learning_rate.")
+        seconds = perf_counter() - started
+        return Epoch(
+            epoch=number, eps=step.eps, loss=loss, perturbation=perturbation, seconds=seconds, **found
+        )
+
+    def _update(self, losses: Tensor, done: int) -> Tensor:
+        loss = losses.mean()
+        self.optimiser.zero_grad()
+        loss.backward()
+        self.optimiser.step()
+        with torch.no_grad():
+            ours, theirs = (_floats(network) for network in (self.averaged, self.session.network))
+            torch._foreach_lerp_(ours, theirs, _AVERAGING / (done + _AVERAGING))
+        return loss.detach()
+
+    def validate(self) -> dict[str, Any]:
+        """The averaged weights meet the same draws in every epoch, so that epochs differ only by their merit."""
+        problem, y = self.course.problem, torch.tensor(self.validation.y)
+        random = torch.Generator(self.course.device).manual_seed(self.course.seed)
+        session = replace(self.session, network=self.averaged, random=random)
+        outputs = _examined(session, self.validation)
+        found: dict[str, Any] = {"validation_loss": float(problem.loss(outputs["validation"], y).mean())}
+        found["ready"] = self.trainer.ready(session)
+        if problem.graded:
+            return found | {"validation_accuracy": None}
+        found["collapsed"] = len(outputs["clean"].argmax(1).unique()) == 1 < len(y.unique())
+        return found | {
+            f"{name}_accuracy": float(problem.correct(values, y).double().mean())
+            for name, values in outputs.items()
+        }
 
 
-def _epochs(
-    session: Session, data: Dataset, validation: Dataset, seed: int
-) -> Iterator[tuple[Epoch, Tensor]]:
-    trainer, problem, order = session.trainer, session.problem, np.random.default_rng(seed)
-    batches = ceil(len(data) / trainer.batch_size)
-    total = trainer.epochs * batches
-    rate = trainer.learning_rate or (3e-3 if trainer.architecture else 3e-4)
-    optimiser = torch.optim.AdamW(session.network.parameters(), rate, fused=True)
-    with progress(f"{trainer.method} training", total) as advance:
-        for epoch in range(trainer.epochs):
-            started, sums = perf_counter(), np.zeros(2)
-            # Even batches: a last one of a single sample would break batch norm.
-            for step, rows in enumerate(
-                np.array_split(order.permutation(len(data)), batches), epoch * batches
-            ):
-                risen = min(1.0, (step + 1) / (WARM_UP * total))
-                optimiser.param_groups[0]["lr"] = rate * min(risen, (1 - step / total) / (1 - WARM_UP))
-                eps = risen * (trainer.eps or 0.0)
-                sums += session.step(data.batch(rows), eps, optimiser)
-                advance(1)
-            outputs, y = session.validate(validation)
-            record = Epoch(
-                epoch=epoch + 1,
-                eps=eps,
-                loss=sums[0] / len(data),
-                perturbation=sums[1] / len(data),
-                validation_loss=float(problem.loss(outputs, y).mean()),
-                validation_accuracy=None
-                if problem.graded
-                else float(problem.correct(outputs, y).double().mean()),
-                seconds=perf_counter() - started,
-            )
-            yield record, outputs
+def _examined(session: Session, data: Dataset) -> dict[str, Tensor]:
+    trainer, parts = session.trainer, []
+    for batch in data.batches(trainer.batch_size):
+        step = session.step(batch, trainer.eps or 0.0)
+        parts.append({"validation": trainer.examine(step), "clean": step.forward(step.x)})
+        if isinstance(trainer, AdversarialTrainer) and not step.problem.graded:
+            parts[-1]["one_step"] = step.forward(step.attack(1))
+    return {name: torch.cat([part[name] for part in parts]).detach().cpu() for name in parts[0]}
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [one for one in (*network.parameters(), *network.buffers()) if one.is_floating_point()]

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from proofmark.components.lazy import torch
 from proofmark.components.registry import Needs
-from proofmark.components.training.architecture import Architecture
+from proofmark.components.training.architecture import Architecture, DropRate
 
 _FINAL_SIDE = 8
 
@@ -22,8 +22,12 @@ class ConvNet(Architecture):
     width: PositiveInt = 16
     """Channels of the first convolution. Later ones double it, up to four times."""
     hidden: PositiveInt = 128
+    dropblock: DropRate = 0.0
+    """The share of each map that is dropped in training. `true` is 0.1."""
 
     def build(self, shape: tuple[int, ...], outputs: int) -> torch.nn.Module:
+        from proofmark.components.training.layers import DropBlock
+
         nn = torch.nn
         channels, *sides = shape
         convolution = nn.Conv2d if len(sides) == 2 else nn.Conv1d
@@ -33,4 +37,6 @@ class ConvNet(Architecture):
             layers += [convolution(channels, wider, kernel_size=5, stride=2, padding=2), nn.ReLU()]
             channels, sides = wider, [(side + 1) // 2 for side in sides]
         dense = [nn.Linear(channels * prod(sides), self.hidden), nn.ReLU(), nn.Linear(self.hidden, outputs)]
-        return nn.Sequential(*layers, nn.Flatten(), *dense)
+        return nn.Sequential(
+            *layers, *[DropBlock(self.dropblock, 3)] * (self.dropblock > 0), nn.Flatten(), *dense
+        )

@@ -2,38 +2,33 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from pydantic import PositiveInt
-
-from proofmark.components.settings import Level
-from proofmark.components.training.trainer import Trainer
+from proofmark.components.registry import Needs
+from proofmark.components.settings import PLAIN_PROBLEMS
+from proofmark.components.training.trainer import AdversarialTrainer
 
 if TYPE_CHECKING:
-    from torch import Generator, Tensor, nn
+    from torch import Tensor
 
-    from proofmark.components.attacks.region import Region
-    from proofmark.components.problems.problem import Problem
+    from proofmark.components.training.session import Step
 
 
-class PgdTraining(Trainer):
+class PgdTraining(AdversarialTrainer):
     """Learns from fresh PGD examples against the current weights (Madry et al., 2018)."""
 
+    needs: ClassVar[Needs] = Needs("gradients", problems=(*PLAIN_PROBLEMS, "segmentation"))
     method: str = "pgd"
-    eps: Level
-    steps: PositiveInt = 10
 
-    def inputs(
-        self, network: nn.Module, problem: Problem, region: Region, y: Tensor, random: Generator
-    ) -> Tensor:
-        from proofmark.components.attacks.ascent import ascend, fixed_steps, read
+    def inputs(self, step: Step) -> Tensor:
+        return step.attack(self.steps)
 
-        if region.eps == 0:
-            return region.centre
-        return ascend(
-            lambda _, points, with_gradient: read(network, points, problem.attack_loss, y, with_gradient),
-            region,
-            region.random_point(random),
-            self.steps,
-            fixed_steps(2.5 * region.eps / self.steps),
-        ).best_point
+
+class ApgdTraining(AdversarialTrainer):
+    """Learns from the point of highest loss that Auto-PGD finds (Croce and Hein, 2020)."""
+
+    needs: ClassVar[Needs] = Needs("gradients", problems=(*PLAIN_PROBLEMS, "segmentation"))
+    method: str = "apgd"
+
+    def inputs(self, step: Step) -> Tensor:
+        return step.attack(self.steps, adaptive=True)

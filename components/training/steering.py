@@ -1,0 +1,48 @@
+"""The fast copy of a network that training attacks steer by. It is made anew from the weights of each step."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from proofmark.components.attacks.passes import activation_bytes, has_fast_half, in_half
+from proofmark.components.attacks.tape import Network, record
+
+_WORTH_HALVING = 2**15
+"""Bytes of activations per sample, below which casting costs more than it saves."""
+_WORTH_RECORDING = 2**20
+"""The same for a batch, below which recording costs more than it saves."""
+
+
+@dataclass(frozen=True)
+class Steering:
+    half: bool = False
+    taped: bool = False
+
+    @classmethod
+    def choose(cls, network: nn.Module, x: Tensor, may_halve: bool) -> "Steering":
+        """The fastest form that agrees with the network on this batch. Timing plays no part, so a run repeats."""
+        size = activation_bytes(network.eval(), x)
+        half = (
+            may_halve and size >= _WORTH_HALVING and has_fast_half(x.device) and cls(True)._agrees(network, x)
+        )
+        return cls(half, size * len(x) >= _WORTH_RECORDING and cls(half, True)._agrees(network, x))
+
+    def plain(self, network: nn.Module) -> Network:
+        return in_half(network) if self.half else network
+
+    def frozen(self, network: nn.Module, x: Tensor) -> Network:
+        """For many passes over one batch: batch norm is folded and the weights are cast only once."""
+        plain = self.plain(network)
+        return record(plain, x[:2].clone(), portable=x.is_cuda) if self.taped else plain
+
+    def _agrees(self, network: nn.Module, x: Tensor) -> bool:
+        try:
+            points = x[-3:].clone().requires_grad_()
+            found, expected = self.frozen(network, x)(points), network(points)
+            torch.autograd.grad(found.sum(), points)
+            return bool(
+                (found - expected).abs().max() <= (0.05 if self.half else 1e-4) * expected.abs().max()
+            )
+        except Exception:  # Any operator of the user's may object to half precision or to being recorded.
+            return False
