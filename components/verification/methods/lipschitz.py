@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from proofmark.components.registry import Needs
 from proofmark.components.verification.verifier import Verifier
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class Lipschitz(Verifier):
     """Divides each margin by a bound on how fast it can change. It suits networks trained as `lipschitz`."""
 
+    needs: ClassVar[Needs] = Needs("graph")
     method: str = "lipschitz"
     decides_properties: ClassVar[bool] = False
     defaults: ClassVar[dict[str, Any]] = {"norm": "l2"}

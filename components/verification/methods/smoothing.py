@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Smoothing(Verifier):
     """Certifies the model's vote (Cohen 2019) or median (Chiang 2020) under noise, up to a stated chance."""
 
-    needs: ClassVar[Needs] = Needs("scores", ("image", "table", "series"), ("classification", "regression"))
+    needs: ClassVar[Needs] = Needs("scores")
     method: str = "smoothing"
     probabilistic: ClassVar[bool] = True
     decides_properties: ClassVar[bool] = False

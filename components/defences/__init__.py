@@ -1,0 +1,1 @@
+"""Defences around a model: detectors, the safeguard, purifiers, ensembles and watermarks."""
