@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, model_validator
 
 from proofmark.components.assessment.metric import Metric
 from proofmark.components.assessment.metrics import BROUGHT_BY_ATTACKS, GAP, metrics_of
+from proofmark.components.assessment.outputs import output_groups
 from proofmark.components.assessment.requirements import EVERY_PERTURBATION, Requirement
 from proofmark.components.assessment.subgroups import classes_of, groups_of
 from proofmark.components.attacks.attack import Attack
@@ -200,10 +201,10 @@ class Spec(Settings):
         for requirement in self.requirements:
             if not (requirement.by or requirement.group) or "study" in self.kinds_judged_by(requirement):
                 continue
-            groups = list((classes_of if requirement.of_classes else groups_of)(data))
+            groups = [*(classes_of if requirement.of_classes else groups_of)(data), *output_groups(data)]
             if not any(requirement.is_about(one.by, one.values) for one in groups):
                 alike = [" × ".join(one.values) for one in groups if requirement.divides_by(one.by)]
-                cure = "`by` takes columns of data.groups, or `class` for the metric recall."
+                cure = "`by` takes columns of data.groups, `class` for recall, or a forecast's `horizon` or `channel`."
                 hint = suggest(" × ".join(requirement.group), alike) if alike else cure
                 raise InputError(f"The requirement '{requirement.describe()}' matches nothing. {hint}")
 

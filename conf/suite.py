@@ -1,6 +1,7 @@
 """The suite that `evaluate` runs when a spec lists no attacks and no perturbations."""
 
 from time import perf_counter
+from typing import Any
 
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.perturbations.scene import Scene
@@ -9,7 +10,7 @@ from proofmark.components.subject import Subject
 from proofmark.conf.spec import Spec
 
 TARGET_SECONDS = 120
-PASSES_PER_SAMPLE = 4000
+PASSES_PER_SAMPLE, PASSES_PER_SENTENCE = 4000, 200
 """Roughly what the suite costs, in forward passes."""
 FEWEST_SAMPLES, MOST_SAMPLES = 20, 1000
 
@@ -17,6 +18,23 @@ FEWEST_SAMPLES, MOST_SAMPLES = 20, 1000
 def with_default_suite(spec: Spec, subject: Subject) -> Spec:
     """The spec with methods that suit the data, and a sample size that ends in minutes."""
     content = spec.model_dump(mode="json", exclude_none=True)
+    content["attacks"] = _text_attacks(subject) if subject.data.kind == "text" else _attacks(content, subject)
+    content["perturbations"] = _perturbations(spec, subject)
+    if (
+        spec.data.limit is None
+        and spec.data.sample is None
+        and (size := _affordable(subject)) < len(subject.data)
+    ):
+        content["data"]["sample"] = size
+    return Spec.model_validate(content)
+
+
+def _text_attacks(subject: Subject) -> list[dict[str, Any]]:
+    return [{"method": "typo_search", "eps": [1, 2]}] if subject.problem.kind == "classification" else []
+
+
+def _attacks(content: dict[str, Any], subject: Subject) -> list[dict[str, Any]]:
+    """Also sets the units of the budgets in `content`."""
     scene = Scene(subject.data)
     if subject.data.kind == "image":
         budgets = [steps / 255 * scene.span for steps in (1, 2, 4, 8)]
@@ -29,15 +47,7 @@ def with_default_suite(spec: Spec, subject: Subject) -> Spec:
         names = [feature.name for feature in subject.data.features] or map(str, range(len(deviations)))
         own_units = {name: float(f"{value:.3g}") for name, value in zip(names, deviations, strict=True)}
         content["constraints"]["budget"] = content["constraints"]["budget"] or own_units
-    content["attacks"] = [{"method": "strong", "norm": "linf", "eps": budgets}]
-    content["perturbations"] = _perturbations(spec, subject)
-    if (
-        spec.data.limit is None
-        and spec.data.sample is None
-        and (size := _affordable(subject)) < len(subject.data)
-    ):
-        content["data"]["sample"] = size
-    return Spec.model_validate(content)
+    return [{"method": "strong", "norm": "linf", "eps": budgets}]
 
 
 def _perturbations(spec: Spec, subject: Subject) -> list[str]:
@@ -54,5 +64,6 @@ def _affordable(subject: Subject) -> int:
     x = subject.data.batch(slice(16)).x
     started = perf_counter()
     subject.judge.outputs(x)
-    seconds_each = PASSES_PER_SAMPLE * (perf_counter() - started) / len(x)
+    passes = PASSES_PER_SENTENCE if subject.data.kind == "text" else PASSES_PER_SAMPLE
+    seconds_each = passes * (perf_counter() - started) / len(x)
     return min(MOST_SAMPLES, max(FEWEST_SAMPLES, int(float(f"{TARGET_SECONDS / seconds_each:.1g}"))))

@@ -13,7 +13,7 @@ from proofmark.components.assessment.metric import Metric, Proportion
 from proofmark.components.assessment.metrics import GAP, Measurement
 from proofmark.components.errors import suggest
 from proofmark.components.models.settings import Name, Names
-from proofmark.components.settings import AnyCase, Level, Norm, Number, OneOrMany, Settings, format_level
+from proofmark.components.settings import AnyCase, AnyNorm, Level, Number, OneOrMany, Settings, format_level
 from proofmark.components.studies.study import is_share, study_metrics
 
 Verdict = Literal["meets", "does not meet", "undetermined"]
@@ -76,7 +76,7 @@ class Requirement(Settings):
 
     Without it: the worst case over all attacks at `level`, or the clean data if no level is given.
     """
-    norm: Norm | None = None
+    norm: AnyNorm | None = None
     level: Level | None = None
     """Without it, the bound must hold at each of the method's levels."""
     by: Names = ()
@@ -142,7 +142,9 @@ class Requirement(Settings):
         """The method whose measurements it bounds."""
         if self.method or self.of_study:
             return self.method or "studies"
-        return "clean" if self.level is None and self.norm is None else "worst"
+        if self.level is None and self.norm is None:
+            return "studies" if self.metric == "stability" else "clean"  # Clean answers are always stable.
+        return "worst"
 
     def covers(self, method: str, norm: str | None, level: float | None, kind: str = "") -> bool:
         # A level copied from a result, such as 0.00784, names the budget 2/255.

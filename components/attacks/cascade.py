@@ -13,6 +13,7 @@ from torch import Tensor
 from proofmark.components.attacks.adaptive_steps import run_apgd
 from proofmark.components.attacks.ascent import Loss, PerSample, StepRule, Walk
 from proofmark.components.attacks.climb import Summit, climb
+from proofmark.components.attacks.corners import climb_corners
 from proofmark.components.attacks.losses import gain
 from proofmark.components.attacks.random_search import Hunt, hunting_losses
 from proofmark.components.attacks.region import unit
@@ -102,6 +103,7 @@ class Cascade:
             for loss in search.losses:
                 if len(rows := search.open_rows):
                     self._climb(stage, rows, search.region.centre[rows], loss, search.y[rows], how)
+        climb_corners(search, how)
         if not search.goal.graded and len(rows := search.open_rows):
             classes = search.duels(rows, RIVALS, _precise(how))
             # Strongest rivals first: what they break is spared the rest.

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from proofmark.components.attacks.peaks import Peaks
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import Batch
 from proofmark.components.judge import Judge, Ruling
@@ -20,6 +21,7 @@ class Ledger:
         self.points, self.outputs = batch.x.clone(), self.clean.clone()
         self.broken = ~judge.problem.correct(self.clean, batch.y)
         self.distance = torch.where(self.broken | self.goal.graded, 0.0, torch.inf).double()
+        self.peaks = Peaks(judge.problem, self.clean, batch.y)
         self.open = ~self.broken | self.goal.graded
         """The samples that are still worth attacking."""
         if self.targeted:
@@ -30,6 +32,7 @@ class Ledger:
         x = self.batch.x[rows]
         ruling = self.judge.rule(threat, x, self.batch.y[rows], proposals)
         distance = threat.distance(x, ruling.points)
+        self.peaks.see(rows, ruling)
         reached = (
             ruling.broken & ~self.goal.correct(ruling.outputs, self.goal_y[rows]) & (not self.goal.graded)
         )
@@ -61,6 +64,7 @@ class Ledger:
         columns = self.judge.problem.columns(outputs, self.batch.y) | {
             "distance": self.distance.numpy().copy()
         }
+        columns |= self.peaks.columns
         if self.targeted:
             columns["reached_target"] = ~self.goal.correct(outputs, self.goal_y).numpy()
         condition.add_rows(self.batch.position, columns)

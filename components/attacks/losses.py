@@ -32,8 +32,3 @@ def targeted_dlr(logits: Tensor, duels: Tensor) -> Tensor:
     """Needs four classes."""
     top = logits.topk(4).values
     return gain(logits, duels) / (top[:, 0] - (top[:, 2] + top[:, 3]) / 2 + _STABILISER)
-
-
-def pushed(outputs: Tensor, y: Tensor, part: slice, sign: int) -> Tensor:
-    """How far a part of a regressor's outputs has moved to one side of its targets."""
-    return sign * (outputs - y)[:, part].sum(1)

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from proofmark.components.attacks.ascent import Loss, Reading
 from proofmark.components.attacks.ledger import Ledger
-from proofmark.components.attacks.losses import ANY_OTHER, pushed
+from proofmark.components.attacks.losses import ANY_OTHER
 from proofmark.components.attacks.region import Region
 from proofmark.components.attacks.surrogate import Pass, Surrogate
 from proofmark.components.problems.classification import without
+from proofmark.components.problems.regression import Regression
 from proofmark.components.threat import Threat, per_sample, size
 
 
@@ -53,15 +54,10 @@ class Search:
 
     @property
     def losses(self) -> tuple[Loss, ...]:
-        """What to climb, each in turn. A regressor's output is pushed up and then down."""
-        if not self.goal.graded:
-            return (self.goal.attack_loss,)
-        count = self.clean.shape[1]
-        # A tolerance bounds every output on its own, and the mean error is worst with all of them together.
-        singly = range(count) if count > 1 and getattr(self.goal, "tolerance", None) is not None else ()
-        parts = [slice(None), *(slice(one, one + 1) for one in singly)]
-        sides = tuple(partial(pushed, part=part, sign=sign) for part in parts for sign in (1, -1))
-        return sides if count == 1 else (*sides, self.goal.attack_loss)
+        """What to climb, each in turn."""
+        if isinstance(self.goal, Regression):
+            return self.goal.attack_losses(self.clean.shape[1])
+        return (self.goal.attack_loss,)
 
     def clean_logits(self, how: Pass) -> Tensor:
         """As the surrogate gives them. The model's own answers may be probabilities that saturated into ties."""

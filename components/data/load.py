@@ -11,7 +11,9 @@ from proofmark.components.data.images import read_image_folders
 from proofmark.components.data.labels import MANY_LABELS, as_values, encode_labels, match_outputs, own_classes
 from proofmark.components.data.request import Request
 from proofmark.components.data.sampling import sample, split
+from proofmark.components.data.sentences import from_sentences, holds_sentences
 from proofmark.components.data.settings import DataSettings, Grouping
+from proofmark.components.data.windows import flat_targets
 from proofmark.components.errors import InputError
 from proofmark.components.models.guards import listed
 from proofmark.components.models.settings import ModelSettings
@@ -56,7 +58,7 @@ def _read(request: Request, given: object | None) -> Dataset:
     if given is not None:
         from proofmark.components.data.objects import from_python
 
-        return from_python(given, request)
+        return (from_sentences if holds_sentences(given) else from_python)(given, request)
     if not paths:
         raise InputError("There is no data. Set data.path.")
     forms = {_form(path) for path in paths}
@@ -93,7 +95,7 @@ def _label(data: Dataset, request: Request, problem: ProblemKind | None) -> Data
         problem = problem or ("classification" if like.classes else "regression")
     if request.from_scratch and data.labels == "none":
         raise InputError("Training needs labels: 'y' in an .npz, a folder for each class, or data.target.")
-    data = encode_labels(data, problem)
+    data = encode_labels(flat_targets(data), problem)
     if data.labels not in ("numbers", "names"):
         return data
     if like and like.labels == "outputs":
@@ -140,7 +142,7 @@ def _choose(data: Dataset, settings: DataSettings, seed: int) -> Dataset:
 
 def _check_values(data: Dataset) -> None:
     """Refuse values that are not finite or lie outside the input range, before any work starts."""
-    if data.scaled:
+    if data.scaled or data.kind == "text":
         return
     low, high = data.input_range or (-np.inf, np.inf)
     slack, step = _ROUND_OFF * (high - low), max(1, BATCH_VALUES // int(np.prod(data.shape)))
@@ -158,7 +160,7 @@ def _check_values(data: Dataset) -> None:
 
 
 def _compare(data: Dataset, like: Dataset) -> Dataset:
-    if (data.kind, data.shape) != (like.kind, like.shape):
+    if data.kind != like.kind or (data.shape != like.shape and data.kind != "text"):
         raise InputError(
             f"The test samples ({data.kind}, shape {data.shape}) differ from the training samples "
             f"({like.kind}, shape {like.shape})."

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -22,11 +23,12 @@ Row = tuple[int, list[str]]
 _DELIMITERS = "\t;|,"
 _TOP_ROWS = 50
 _TOTALS = ("total", "totals", "sum", "grand total")
+_QUOTED_CELL = r'(?<![^\t\n]) *"(?:[^"]++|"")*+"(?![^\t\n])'
 _SPLIT_IT = "Keep only the rows and columns to test."
 
 
-def read_table(paths: Sequence[Path], settings: DataSettings) -> Table:
-    frames, delimiters = zip(*(_read(path, settings) for path in paths), strict=True)
+def read_table(paths: Sequence[Path], settings: DataSettings, of_sentences: bool = False) -> Table:
+    frames, delimiters = zip(*(_read(path, settings, of_sentences) for path in paths), strict=True)
     for path, frame in zip(paths, frames, strict=True):
         if list(map(simplified, frame)) != list(map(simplified, frames[0])):
             raise InputError(f"{path} and {paths[0]} have different columns.")
@@ -34,7 +36,7 @@ def read_table(paths: Sequence[Path], settings: DataSettings) -> Table:
     return Table(pd.concat(frames, keys=map(str, paths)), settings, ";" in delimiters)
 
 
-def _read(path: Path, settings: DataSettings) -> tuple[pd.DataFrame, str]:
+def _read(path: Path, settings: DataSettings, of_sentences: bool) -> tuple[pd.DataFrame, str]:
     with blamed(f"{path} is not a readable table"):
         refuse_past(path.stat().st_size, limits.TABLE_BYTES, f"bytes in {path}", _SPLIT_IT)
         if path.suffix.lower() == ".parquet":
@@ -47,11 +49,15 @@ def _read(path: Path, settings: DataSettings) -> tuple[pd.DataFrame, str]:
             raise InputError(
                 f"{path} is not {settings.encoding} text. Save it as UTF-8, or set data.encoding."
             )
-        delimiter = _delimiter(text)
+        quoted = _is_quoted(text)
+        # A file of sentences has commas everywhere, so there its name says more than their number does.
+        is_list = of_sentences and not settings.target and path.suffix.lower() in (".txt", ".tsv")
+        delimiter = "\t" if is_list else _delimiter(text, quoted)
         refuse_past(
             text.count(delimiter) + text.count("\n"), limits.TABLE_CELLS, f"cells in {path}", _SPLIT_IT
         )
-        return _frame(_filled(_text_rows(text, delimiter, strict=True)), path, settings), delimiter
+        rows = _text_rows(text, delimiter, strict=True, quoted=delimiter != "\t" or quoted)
+        return _frame(_filled(rows), path, settings), delimiter
 
 
 def _parquet(path: Path) -> pd.DataFrame:
@@ -110,8 +116,22 @@ def _sheet(path: Path, settings: DataSettings) -> Any:
     return book[settings.sheet or next(iter(names or words))]
 
 
-def _text_rows(text: str, delimiter: str, strict: bool = False) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _is_quoted(text: str) -> bool:
+    """Whether tab-separated text was written with quoting. Corpora are not, and their quotes are just text."""
+    return '"' not in re.sub(_QUOTED_CELL, "", text) and not _hides_rows(text)
+
+
+def _hides_rows(text: str) -> bool:
+    """Whether every line is a whole row, although a quote opens in one and closes in another."""
+    widths = {line.count("\t") for line in text.split("\n") if line.strip()}
+    return len(widths) == 1 and widths != {0} and any("\n" in cell for cell in re.findall(_QUOTED_CELL, text))
+
+
+def _text_rows(text: str, delimiter: str, strict: bool = False, quoted: bool = True) -> Iterator[Row]:
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict, quoting=quoting
+    )
     try:
         for cells in reader:
             yield reader.line_num, [cell.strip() for cell in cells]
@@ -124,11 +144,11 @@ def _filled(rows: Iterator[Row]) -> list[Row]:
     return [row for row in rows if any(row[1])]
 
 
-def _delimiter(text: str) -> str:
+def _delimiter(text: str, quoted: bool) -> str:
     """The one that cuts the most rows to the same width."""
 
     def regular_rows(delimiter: str) -> int:
-        rows = islice(_text_rows(text[: 2**20], delimiter), 4 * _TOP_ROWS)
+        rows = islice(_text_rows(text[: 2**20], delimiter, quoted=delimiter != "\t" or quoted), 4 * _TOP_ROWS)
         return max(Counter(len(cells) for _, cells in rows if len(cells) > 1).values(), default=0)
 
     return max(_DELIMITERS, key=regular_rows)
@@ -162,7 +182,8 @@ def _below_header(rows: list[Row], path: Path, settings: DataSettings) -> tuple[
     top = [cells for _, cells in rows[:_TOP_ROWS]]
     widest = max(sum(map(bool, cells)) for cells in top)
     wide = [index for index, cells in enumerate(top) if sum(map(bool, cells)) > widest / 2]
-    wanted = {simplified(name) for name in settings.target + settings.features if not name.isdecimal()}
+    asked = (*settings.target, *settings.features, *filter(None, [settings.text]))
+    wanted = {simplified(name) for name in asked if not name.isdecimal()}
     named = [index for index in wide if wanted and wanted <= set(map(simplified, top[index]))]
     start = (named or wide)[0]
     header = settings.header if settings.header is not None else bool(named) or _is_header(top[start:], path)
@@ -186,7 +207,8 @@ def _is_header(top: list[list[str]], path: Path) -> bool:
         if row != first
         for cell, other in zip(first, row, strict=False)
     )
-    if numerals or recurs:
+    is_prose = len(first) == 1 and all(" " in row[0] for row in top[:2])
+    if numerals or recurs or is_prose:
         raise InputError(
             f"The first row of {path} ({listed(first, 4)}) may be column names or data. "
             "Set data.header to true or false."

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from proofmark.components.data.dataset import Dataset, Structure
+from proofmark.components.data.dataset import Dataset, Structure, Target
 from proofmark.components.data.encoding import describe, encode
 from proofmark.components.data.images import IMAGE_SUFFIXES, from_image_files
 from proofmark.components.data.request import Request
+from proofmark.components.data.sentences import sentence_data
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.data.table import Table
 from proofmark.components.data.table_files import read_table
+from proofmark.components.data.text_columns import asks_for_text, text_column
 from proofmark.components.data.windows import cut_windows
 from proofmark.components.errors import InputError
 
@@ -21,11 +23,18 @@ _NO_LABEL = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 
 def read_tables(paths: Sequence[Path], request: Request) -> Dataset:
     settings = request.settings
-    table = read_table(paths, settings)
+    table = read_table(paths, settings, asks_for_text(request))
     targets = [table.column(name) for name in settings.target]
     y, keep = _targets(table, targets, settings)
-    if images := _image_column(table, targets, settings):
+    if not asks_for_text(request) and (images := _image_column(table, targets, settings)):
         data = from_image_files(_image_files(table, images), None, request)
+    elif text := text_column(table, targets, request):
+        if (empty := table.text(text) == "").any() and settings.missing != "drop":
+            raise table.refusal(text, empty, "is an empty sentence. Fill it, or set data.missing: drop.")
+        data, keep = (
+            sentence_data(table.text(text).tolist(), request).noting({"Text column": text}),
+            keep & ~empty,
+        )
     else:
         data, complete = _rows(table, targets, request)
         keep &= complete | (settings.missing != "drop")
@@ -34,6 +43,7 @@ def read_tables(paths: Sequence[Path], request: Request) -> Dataset:
         data,
         y=y,
         labels="numbers" if targets else "none",
+        targets=tuple(Target(name, 0) for name in targets),
         groups={name: table.values(table.column(name)) for name in settings.groups},
         structure=Structure(group=group, time=_times(table, settings)),
         files=(*paths, *data.files),

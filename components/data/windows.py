@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from proofmark.components.data import limits
-from proofmark.components.data.dataset import Dataset, Structure
+from proofmark.components.data.dataset import Dataset, Structure, Target
 from proofmark.components.data.settings import Window
 from proofmark.components.errors import InputError
 from proofmark.components.models.guards import refuse_past
@@ -33,6 +33,7 @@ def cut_windows(rows: Dataset, window: Window, keep: np.ndarray) -> Dataset:
         position=np.arange(len(starts)),
         y=rows.y[order[ahead]].reshape(len(starts), -1),
         read=read,
+        targets=_ahead([one.channel for one in rows.targets], window.horizon) or rows.targets,
         groups={name: values[order[last]] for name, values in rows.groups.items()},
         structure=Structure(group=group[last], time=time[ahead[:, 0]], until=time[ahead[:, -1]]),
     )
@@ -40,6 +41,19 @@ def cut_windows(rows: Dataset, window: Window, keep: np.ndarray) -> Dataset:
     return data.noting(
         {"Windows": f"{len(starts):,} of {window.length} steps, horizon {window.horizon}{skipped}"}
     )
+
+
+def flat_targets(data: Dataset) -> Dataset:
+    """A forecast's targets of (samples, steps, channels) as a row for each sample."""
+    if data.kind != "series" or data.y.ndim != 3 or data.y.dtype.kind not in "iuf":
+        return data
+    count, steps, channels = data.y.shape
+    targets = _ahead([str(channel) for channel in range(channels)], steps)
+    return replace(data, y=data.y.reshape(count, -1), targets=targets)
+
+
+def _ahead(channels: list[str], steps: int) -> tuple[Target, ...]:
+    return tuple(Target(channel, step) for step in range(1, steps + 1) for channel in channels)
 
 
 def _in_order(rows: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from proofmark.components.data.dataset import Batch, Dataset
 from proofmark.components.errors import InputError
 from proofmark.components.intake import mistakes
 from proofmark.components.intake.findings import Findings
+from proofmark.components.intake.forecasts import with_targets
 from proofmark.components.intake.layout import find_adapter
 from proofmark.components.intake.targets import align_targets, find_output
 from proofmark.components.models.agreement import gap
@@ -19,6 +20,7 @@ from proofmark.components.models.conversion import Conversion, answers
 from proofmark.components.models.guards import listed
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.models.source import Source
+from proofmark.components.models.text import taking_sentences
 from proofmark.components.problems.classification import Classification
 from proofmark.components.problems.regression import Regression
 from proofmark.components.settings import ProblemKind
@@ -26,6 +28,7 @@ from proofmark.components.subject import Subject
 
 _PROBE_VALUES = 2**20
 _FEW = 4
+_OF_NUMBERS = ("Model input", "Normalisation", "Input range")
 
 
 def check_formats(
@@ -37,7 +40,7 @@ def check_formats(
     tolerance: float | None,
     device: str,
 ) -> tuple[Subject, Findings]:
-    rows = _probe_rows(data)
+    rows, source = _probe_rows(data), taking_sentences(source, data, device)
     x = data.batch(rows).x
     source, few = source.reading(data.features).taking(x.amin(0).numpy(), x.amax(0).numpy()), x[:_FEW].clone()
     adapter = find_adapter(source, settings, data, few)
@@ -45,15 +48,22 @@ def check_formats(
     random = not all(_same(answers(source, adapter, few), first) for _ in range(2))
     output = find_output(source, adapter, settings, data, problem, few)
     conversion = Conversion(source, adapter, output, few, random)
+    metrics = ("accuracy", "stability") if data.kind == "text" else ("accuracy",)
     subject = Subject(
-        conversion.model(), data, Regression(tolerance) if output == "values" else Classification(), device
+        conversion.model(),
+        data,
+        Regression(tolerance) if output == "values" else Classification(metrics),
+        device,
     )
     subject = replace(subject, data=align_targets(subject, settings.classes or source.signature.classes, few))
+    subject = with_targets(subject, source, adapter, few)
     probe = subject.data.batch(rows)
     scores = subject.model.scores(probe.x)
     if scores.isnan().any(1).all():
         raise InputError("The model answers NaN to every sample. Check its weights and model.normalize.")
     facts = _model_facts(conversion, first.shape[1]) | _data_facts(subject, probe, scores)
+    if data.kind == "text":
+        facts = {label: fact for label, fact in facts.items() if label not in _OF_NUMBERS} | {"Data": "text"}
     warnings = [*subject.data.warnings, *_warnings(conversion, subject.data, probe, scores)]
     return subject, Findings(facts=facts, warnings=warnings)
 

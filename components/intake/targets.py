@@ -37,7 +37,8 @@ def find_output(
     if settings.output == "probabilities" and seen != "probabilities":
         raise InputError("model.output says probabilities, but the model's answers lie outside [0, 1].")
     if not settings.output and seen != "logits":
-        seen = recognise(torch.cat([clean, *_far_answers(source, adapter, samples)]))
+        others = [answers(source, adapter, data.batch(slice(200)).x)] if data.kind == "text" else None
+        seen = recognise(torch.cat([clean, *(others or _far_answers(source, adapter, samples))]))
     if clean.shape[1] > 1 or settings.output:
         return settings.output or seen
     if problem or settings.classes or data.labels == "names" or (data.classes and len(data.classes) <= 2):

@@ -1,4 +1,4 @@
-"""Published image classifiers by name, with the preparation that their publishers prescribe."""
+"""Published models by name, with the preparation that their publishers prescribe."""
 
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from proofmark.components.models.export import quiet
 from proofmark.components.models.guards import blamed, optional
 from proofmark.components.models.settings import HUB_NAME, ModelSettings, Normalize
 from proofmark.components.models.source import Resizing, Signature, Source
+from proofmark.components.models.text import from_transformer
 from proofmark.components.models.torch_source import from_module
 
 Published = tuple[nn.Module, Signature, tuple[Path, ...]]
@@ -22,12 +23,14 @@ def open_published(name: str | Path, settings: ModelSettings, trust_code: bool) 
     if isinstance(name, str) and not HUB_NAME.fullmatch(name):
         raise InputError(f"{name} must be downloaded from its registry before it is opened.")
     library = str(name).partition("/")[0]
-    failure = f"{name} is no file here, and cannot be loaded as a published image classifier"
+    failure = f"{name} is no file here, and cannot be loaded as a published model"
     with blamed(failure if isinstance(name, str) else f"{name} cannot be loaded"), quiet():
         if library == "torchvision":
             network, signature, files = _torchvision(str(name).partition("/")[2])
         elif library == "timm":
             network, signature, files = _timm(str(name))
+        elif _reads_text(name):
+            return _text_classifier(name, trust_code)
         else:
             library, (network, signature, files) = "Hugging Face", _transformers(name, trust_code)
     return from_module(network, f"{library} model", files, settings, signature)
@@ -98,19 +101,44 @@ def _timm(name: str) -> Published:
 
 
 def _transformers(name: str | Path, trust_code: bool) -> Published:
-    transformers, hub = optional("transformers", "hub"), optional("huggingface_hub", "hub")
+    transformers = optional("transformers", "hub")
     processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=trust_code)
-    network, report = transformers.AutoModelForImageClassification.from_pretrained(
+    network, files = pretrained(
+        transformers.AutoModelForImageClassification, name, trust_code, "image classifier"
+    )
+    return network, _processor_signature(processor, network.config.id2label), files
+
+
+def _reads_text(name: str | Path) -> bool:
+    """Whether it has a vocabulary. Only its configuration's JSON is read, which runs no code."""
+    config, _ = optional("transformers", "hub").PretrainedConfig.get_config_dict(str(name))
+    return "vocab_size" in config
+
+
+def _text_classifier(name: str | Path, trust_code: bool) -> Source:
+    transformers = optional("transformers", "hub")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=trust_code)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise InputError(f"{name} has no tokenizer. Save it beside the model, with save_pretrained.")
+    network, files = pretrained(
+        transformers.AutoModelForSequenceClassification, name, trust_code, "text classifier"
+    )
+    return from_transformer(network, tokenizer, files)
+
+
+def pretrained(loader: Any, name: str | Path, trust_code: bool, what: str) -> tuple[Any, tuple[Path, ...]]:
+    """A Hugging Face network with all its weights, and its files."""
+    hub = optional("huggingface_hub", "hub")
+    network, report = loader.from_pretrained(
         name,
         trust_remote_code=trust_code,
         use_safetensors=None if trust_code else True,
         output_loading_info=True,
     )
     if absent := [key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")]:
-        raise InputError(f"{name} has no weights for {min(absent)}, so it is not a trained image classifier.")
+        raise InputError(f"{name} has no weights for {min(absent)}, so it is not a trained {what}.")
     folder = name if isinstance(name, Path) else Path(hub.try_to_load_from_cache(name, "config.json")).parent
-    files = tuple(sorted(file for file in folder.iterdir() if file.is_file()))
-    return network, _processor_signature(processor, network.config.id2label), files
+    return network, tuple(sorted(file for file in folder.iterdir() if file.is_file()))
 
 
 def _processor_signature(processor: Any, labels: dict[int, str]) -> Signature:

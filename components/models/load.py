@@ -30,6 +30,10 @@ def open_model(settings: ModelSettings, *, trust_code: bool, given: object | Non
 
 
 def _from_object(model: object, settings: ModelSettings) -> Source:
+    if type(model).__module__.startswith("transformers.pipelines"):
+        from proofmark.components.models.text import from_pipeline
+
+        return from_pipeline(model)
     keras, torch = sys.modules.get("keras"), sys.modules.get("torch")
     if keras and isinstance(model, keras.Model):
         from proofmark.components.models.keras_source import KerasSource
@@ -53,7 +57,8 @@ def _format(path: Path) -> str | None:
 
 
 def _is_transformers_folder(path: Path) -> bool:
-    return (path / "preprocessor_config.json").is_file() and not any(path.glob("*.onnx"))
+    preparations = ("preprocessor_config.json", "tokenizer_config.json", "tokenizer.json", "vocab.txt")
+    return any((path / name).is_file() for name in preparations) and not any(path.glob("*.onnx"))
 
 
 def _find_in(folder: Path) -> Path:

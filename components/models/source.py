@@ -92,8 +92,8 @@ class CallableSource(Source):
 
     def __init__(self, function: Callable[[np.ndarray], object], shape: tuple[int, ...] | None) -> None:
         super().__init__("Python function", (), Signature(shape, layout="channels_first"))
-        self._function = function
+        self.function = function
 
     def run(self, x: np.ndarray) -> np.ndarray:
         # The copy guards against a function that works in place.
-        return np.asarray(self._function(x.copy()))
+        return np.asarray(self.function(x.copy()))

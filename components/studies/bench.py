@@ -14,6 +14,7 @@ from proofmark.components.assessment.estimates import View
 from proofmark.components.assessment.intervals import units_of
 from proofmark.components.assessment.metric import Metric, Rows
 from proofmark.components.assessment.metrics import Measurement, measure, named, view_of
+from proofmark.components.assessment.stability import mark_stability
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import Batch, Dataset
 from proofmark.components.data.settings import DataSettings
@@ -75,6 +76,7 @@ class Bench:
         condition = Condition("study", method, level=level)
         for position, columns in rows:
             condition.add_rows(position, columns)
+        mark_stability(self.clean, [condition])
         self.conditions.append(condition)
         return condition
 

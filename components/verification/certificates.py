@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from math import inf, nan
 from time import perf_counter
+from typing import cast
 
 import numpy as np
 import torch
@@ -146,7 +147,7 @@ def _record(
             np.stack(budget.arrays[end][-len(samples) :]) for end in ("output_lower", "output_upper")
         )
         error = np.maximum(upper - batch.y.numpy(), batch.y.numpy() - lower)
-        columns |= {"absolute_error": error.mean(1), "squared_error": np.square(error).mean(1)}
+        columns |= cast(Regression, subject.problem).error_columns(error)
         columns |= {"output_lower": lower[:, 0], "output_upper": upper[:, 0]}
     budget.condition.add_rows(batch.position, columns)
     for sample in samples:

@@ -6,18 +6,31 @@ import numpy as np
 
 from proofmark.components.assessment.metric import Mean, Metric, Proportion, Rows, Sums
 from proofmark.components.registry import Needs
+from proofmark.components.settings import ANY_DATA, ANY_PROBLEM
 
 
 class Accuracy(Proportion):
     """The share of correct answers. For regression: of those within `tolerance`."""
 
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=ANY_PROBLEM)
     column: ClassVar[str] = "correct"
     certifiable: ClassVar[bool] = True
     method: str = "accuracy"
 
 
+class Stability(Proportion):
+    """The share of answers that are the clean answer, right or wrong. Under attack, a wrong one does not count."""
+
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=("classification",))
+    column: ClassVar[str] = "stable"
+    method: str = "stability"
+
+    def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
+        return super().of_sums(rows, sums) if self.column in rows else np.full(1, np.nan)
+
+
 class Error(Mean):
-    needs: ClassVar[Needs] = Needs(problems=("regression",))
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=("regression", "counting"))
     higher_is_better: ClassVar[bool] = False
     lowest: ClassVar[float] = 0
     certifiable: ClassVar[bool] = True

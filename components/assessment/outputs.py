@@ -1,0 +1,71 @@
+"""A regressor's errors by horizon and by channel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from proofmark.components.assessment.intervals import units_of
+from proofmark.components.assessment.metric import Metric
+from proofmark.components.assessment.metrics import Measurement, measure, view_of
+from proofmark.components.assessment.subgroups import Group
+
+if TYPE_CHECKING:
+    from proofmark.components.condition import Condition
+    from proofmark.components.data.dataset import Dataset, Target
+
+ERRORS = ("absolute_error", "squared_error")
+"""The columns of the per-sample table that each part has too."""
+
+
+class Part(NamedTuple):
+    """The outputs of one step ahead, or of one channel."""
+
+    by: str
+    name: str
+    outputs: slice
+
+    def column(self, error: str) -> str:
+        return f"{error}_{self.by}_{self.name}"
+
+
+def parts_of(targets: Sequence[Target]) -> Iterator[Part]:
+    """Where there are several. Steps and channels form a grid, so each part is a slice."""
+    for by, names in (
+        ("horizon", [one.step for one in targets]),
+        ("channel", [one.channel for one in targets]),
+    ):
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(names):
+            places.setdefault(str(name), []).append(place)
+        for label, (first, *rest) in places.items() if len(places) > 1 else ():
+            yield Part(by, label, slice(first, max([first, *rest]) + 1, rest[0] - first if rest else 1))
+
+
+def output_groups(data: Dataset) -> list[Group]:
+    """What a requirement can name. Each rests on every sample."""
+    return [Group((part.by,), (part.name,), data.position) for part in parts_of(data.targets)]
+
+
+def by_output(conditions: Sequence[Condition], data: Dataset, metrics: Sequence[Metric]) -> list[Measurement]:
+    """The first condition is the clean one. Those of studies are left out."""
+    metrics = [metric for metric in metrics if getattr(metric, "column", None) in ERRORS]
+    units, found = units_of(data), []
+    for part in parts_of(data.targets) if metrics else ():
+        clean = view_of(_narrowed(conditions[0], part), units)
+        for number, one in enumerate(conditions):
+            if one.kind != "study" and part.column(ERRORS[0]) in one.rows:
+                about = {"condition": number, "by": (part.by,), "group": (part.name,)}
+                measured = measure(one, metrics, view_of(_narrowed(one, part), units), clean)
+                found += [each.model_copy(update=about) for each in measured]
+    return found
+
+
+def _narrowed(condition: Condition, part: Part) -> Condition:
+    """With the part's errors in place of those over all outputs."""
+    narrowed, rows = replace(condition, _parts=[]), condition.rows
+    columns = {error: rows[part.column(error)].to_numpy() for error in ERRORS}
+    repeats = {"repeat": rows["repeat"].to_numpy()} if "repeat" in rows else {}
+    narrowed.add_rows(rows["index"].to_numpy(), columns | repeats)
+    return narrowed
