@@ -33,6 +33,8 @@ class Footing:
     run: StoredRun
 
     def other_data(self, other: Footing) -> str | None:
+        if not (self.run.result.baseline and other.run.result.baseline):
+            return "Only one of them has data."
         if self._data is None or other._data is None:
             return "The data came from Python and has no hash, so it is not known to be the same."
         if self._data != other._data:
@@ -122,9 +124,19 @@ class Footing:
     @cached_property
     def _sections(self) -> dict[str, list[Entry]]:
         spec = dict(self.run.spec)
-        if "attacks" not in spec and (train := spec.get("train", {})).get("eps"):
-            budget = {"norm": train["norm"], "eps": [train["eps"]]}
-            spec["attacks"] = [{"method": name, **budget} for name in ("pgd", "strong")]
+        if "attacks" not in spec:  # Then `train` may have brought some, with their defaults.
+            ran = dict.fromkeys(
+                (one.method, one.norm) for one in self.run.result.measurements if one.kind == "attack"
+            )
+            spec["attacks"] = [
+                {
+                    "method": method,
+                    "norm": norm,
+                    "eps": [one.level for one in self.run.result.measurements if one.norm == norm],
+                }
+                for method, norm in ran
+                if method != "worst"
+            ]
         return {
             name: [_spelt_out(name, entry) for entry in spec.get(name, ())]
             for name in (*_FAMILIES, "certificates")

@@ -35,7 +35,7 @@ class Figure(NamedTuple):
     """A spec may list one attack twice, with other settings."""
 
     def __str__(self) -> str:
-        method = f"{self.method} (certified)" if self.kind == "certificate" else self.method
+        method = f"{self.method} certificate" if self.kind == "certificate" else self.method
         level = None if self.level is None else format_level(self.level)
         again = f"#{self.occurrence + 1}" if self.occurrence else None
         return " ".join(filter(None, (method, again, self.norm, level, self.metric)))

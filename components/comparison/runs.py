@@ -27,6 +27,10 @@ class Comparison:
     refusals: list[Refusal]
 
     @property
+    def pairs(self) -> list[Pair]:
+        return list(combinations(range(len(self.runs)), 2)) if self.figures else []
+
+    @property
     def differences(self) -> list[Difference]:
         return list(self.tests.values())
 

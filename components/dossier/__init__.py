@@ -1,1 +1,1 @@
-"""The ISO/IEC 24029-2 dossier, and replaying it."""
+"""The ISO/IEC 24029-2 dossier."""

@@ -56,7 +56,7 @@ def save_evidence(
     attacked = [position for one in conditions if one.kind == "attack" for position in one.examples]
     if attacked:
         rows = np.flatnonzero(np.isin(subject.data.position, attacked))
-        save_originals(subject.data.subset(rows), subject.problem.kind, folder / ORIGINALS)
+        save_originals(subject, folder / ORIGINALS, rows)
     return measurements
 
 

@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 from proofmark.components.assessment.metrics import GAP, Measurement
 from proofmark.components.assessment.requirements import WORST_FIRST, Judgement, Verdict
 from proofmark.components.comparison.audit import AuditRecord
+from proofmark.components.dossier.manifest import DOSSIER, MANIFEST, Summary
 from proofmark.components.intake.findings import Findings
 from proofmark.components.reporting.hashes import InputHash, hash_folder
-from proofmark.components.reporting.stored import hash_sections, read_spec
+from proofmark.components.reporting.stored import digest_of, hash_sections, read_spec
 from proofmark.components.selection import Choice
 from proofmark.components.studies.study import Outcome
 from proofmark.components.training.history import History
@@ -48,16 +49,20 @@ class Result(BaseModel):
     per_class: list[Measurement] = []
     studies: list[Outcome] = []
     properties: list[PropertyRecord] = []
+    dossier: Summary | None = None
     requirements: list[Judgement] = []
     training: History | None = None
     improvement: Improvement | None = None
     audit: AuditRecord | None = None
     model_file: str | None = None
+    debiai_project: str | None = None
     warnings: list[str] = []
     files: dict[str, str] = {}
     """The SHA-256 of the folder's other files. The dossier's manifest lists the dossier's."""
     spec_sections: dict[str, str] = {}
-    """The SHA-256 of each section of `spec.yaml`."""
+    """The SHA-256 of each section of `spec.yaml`, or of each entry if the section is a list."""
+    digest: str | None = None
+    """The SHA-256 of all else in this file, as JSON with sorted keys."""
     folder: Path = Field(default=Path(), exclude=True)
     """The run folder."""
 
@@ -124,6 +129,7 @@ def write_result(result: Result) -> None:
         name: digest
         for name, digest in hash_folder(folder, folder).items()
         if name not in ("result.json", "spec.yaml")
-        and (not name.startswith("dossier/") or name == "dossier/manifest.json")
+        and (name == MANIFEST or not name.startswith(f"{DOSSIER}/"))
     }
+    result.digest = digest_of(result.model_dump_json())
     (folder / "result.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")

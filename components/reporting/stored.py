@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -39,7 +40,15 @@ def read_spec(folder: Path) -> dict[str, Any]:
 
 
 def hash_sections(spec: dict[str, Any]) -> dict[str, str]:
-    return {name: hash_value(_with_text_keys(section)) for name, section in spec.items()}
+    parts = {}
+    for name, section in _with_text_keys(spec).items():
+        is_list = isinstance(section, list)
+        parts |= {f"{name}[{at}]": one for at, one in enumerate(section)} if is_list else {name: section}
+    return {name: hash_value(part) for name, part in parts.items()}
+
+
+def digest_of(result: str | bytes) -> str:
+    return hash_value(json.loads(result) | {"digest": None})
 
 
 def _with_text_keys(value: Any) -> Any:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.metadata import version
 from math import prod
 from time import perf_counter
 
@@ -31,6 +29,7 @@ from proofmark.components.verification.records import (
     PropertyRecord,
     RegionRecord,
     VerifierRecord,
+    product,
 )
 from proofmark.components.verification.task import Outcome, Task, Verdict
 from proofmark.components.verification.verifier import Verifier
@@ -63,10 +62,14 @@ def _shapes(proto: onnx.ModelProto) -> list[tuple[int, ...]]:
 
 
 def check_property(
-    question: Property, proto: onnx.ModelProto, replay: Replay | None = None, device: str = "cpu"
+    question: Property,
+    proto: onnx.ModelProto,
+    replay: Replay | None = None,
+    device: str = "cpu",
+    specification: Specification | None = None,
 ) -> PropertyRecord:
     """`replay` runs the user's original model on a batch in the file's layout; by default, onnxruntime does."""
-    specification = read_vnnlib(question.vnnlib)
+    specification = specification or read_vnnlib(question.vnnlib)
     question.verifier.prepare(specification.varying)
     began, deadline = perf_counter(), Deadline.after(question.timeout)
     case = Instance.of(specification, proto, replay, device)
@@ -77,7 +80,7 @@ def check_property(
         goal=question.goal,
         region=_region_record(specification),
         verifier=VerifierRecord(
-            name=f"{_product()} ({question.method})",
+            name=f"{product()} ({question.method})",
             method="complete" if complete else "incomplete",
             time_limit_s=question.timeout,
             run_time_s=perf_counter() - began,
@@ -86,7 +89,7 @@ def check_property(
         result=RESULTS[outcome.verdict],
         counterexample=outcome.witness or Counterexample(),
         run_log=[*log, f"result: {outcome.verdict}"],
-        recorded_by=_product(),
+        recorded_by=product(),
     )
 
 
@@ -234,8 +237,3 @@ def _region_record(specification: Specification) -> RegionRecord:
         property_file=str(specification.path),
         property_hash=specification.digest,
     )
-
-
-@cache
-def _product() -> str:
-    return f"proofmark {version('proofmark')}"

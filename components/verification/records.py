@@ -1,5 +1,7 @@
 """The result record of one property, with the fields of an ISO/IEC 24029-2 dossier."""
 
+from functools import cache
+from importlib.metadata import version
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -12,24 +14,45 @@ RESULTS: dict[str, Result] = {
     "unknown": "undetermined",
 }
 """How the verifier's words become results. A VNN-LIB file states the violation."""
+Answer = Literal["unsat", "sat", "timeout", "unknown"]
+Comparison = Literal["meets", "does not meet", "not comparable"]
+
+
+@cache
+def product() -> str:
+    return f"proofmark {version('proofmark')}"
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, defer_build=True, use_attribute_docstrings=True, ser_json_inf_nan="strings"
+    )
 
 
 class RegionRecord(Record):
     centre_sample: list[float] | None
-    """The middle of the input box. None if the file has several boxes."""
+    """The middle of the input box, or the sample. None for several boxes, and for a large sample."""
+    sample: int | None = None
+    """For a certificate: the sample's position in the data, and its `index` in `dossier/centres/`."""
     norm: str = "linf"
     half_width: float | list[float] | None
     """One number if it is the same for every input."""
-    property_file: str
-    property_hash: str
+    output_condition: str | None = None
+    """What must hold on the whole region."""
+    property_file: str | None
+    """From the run folder. If there is none, `note` says why."""
+    property_hash: str | None
+    source_file: str | None = None
+    """Where the user's own property file was."""
+    region_hash: str | None = None
+    """For a certificate: of the sample, its target, the norm, the budget and the constraints."""
+    note: str | None = None
 
 
 class ModelRecord(Record):
     version_hash: str | None = None
+    """Of each file that the model was read from. For a model from Python, of its export."""
+    exported_file: str | None = None
     exported_file_hash: str | None = None
     preprocessing: str | dict[str, Any] | None = None
 
@@ -37,10 +60,10 @@ class ModelRecord(Record):
 class VerifierRecord(Record):
     name: str
     """With the version and the method that was asked for."""
-    method: Literal["complete", "incomplete"]
+    method: Literal["complete", "incomplete", "probabilistic"]
     time_limit_s: float
-    run_time_s: float
-    answer: Literal["unsat", "sat", "timeout", "unknown"]
+    run_time_s: float | None
+    answer: Answer
     """The verifier's own word."""
     answer_mapping: dict[str, Result] = RESULTS
     assumes: str = (
@@ -52,7 +75,9 @@ class VerifierRecord(Record):
 
 class Counterexample(Record):
     input: list[float] | None = None
-    """Flat, in the order of the file's X_i."""
+    """Flat, in the order of the file's X_i. A large sample's is only in `file`."""
+    file: str | None = None
+    """For a certificate: an `.npz` in which `x` holds it, in the row whose `index` is the sample."""
     replayed_output: list[float] | None = None
     violation_confirmed: bool | None = None
     rounded_inputs: list[int] = []
@@ -66,7 +91,19 @@ class PropertyRecord(Record):
     model: ModelRecord = ModelRecord()
     verifier: VerifierRecord
     result: Result
+    error: str | None = None
+    """Why the verifier's answer was set aside, which leaves the result undetermined."""
     counterexample: Counterexample = Counterexample()
-    declared_level_comparison: Literal["meets", "does not meet", "not comparable"] = "not comparable"
+    declared_level_comparison: Comparison = "not comparable"
+    comparison_reason: str | None = None
     run_log: list[str]
     recorded_by: str
+
+    def logging(self, line: str) -> "PropertyRecord":
+        return self.model_copy(update={"run_log": [*self.run_log, line]})
+
+    def set_aside(self, error: str) -> "PropertyRecord":
+        unconfirmed = {"violation_confirmed": False} if self.result == "falsified" else {}
+        example = self.counterexample.model_copy(update=unconfirmed)
+        changes = {"result": "undetermined", "error": error, "counterexample": example}
+        return self.logging(f"error: {error}").model_copy(update=changes)

@@ -64,6 +64,11 @@ class Specification:
         """How many inputs vary in the first box."""
         return int(np.less(*self.box(next(iter(self.alternatives))).ends()).sum())
 
+    def hull(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the smallest box around all boxes."""
+        ends = np.array([self.box(limits).ends() for limits in self.alternatives])
+        return ends[:, 0].min(0), ends[:, 1].max(0)
+
     def box(self, limits: tuple[Limit, ...]) -> Box:
         return Box(self.shared | _tightest(limits, self.shared), self.alternatives[limits])
 

@@ -1,14 +1,20 @@
 """Turns a proposal into a counterexample of a VNN-LIB box, or rejects it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 
 import numpy as np
 from torch import Tensor
 
+from proofmark.components.verification.formulas import Constraint
 from proofmark.components.verification.records import Counterexample
 from proofmark.components.verification.vnnlib import Box
+
+
+def violates(cases: Iterable[tuple[Constraint, ...]], x: np.ndarray, y: np.ndarray) -> bool:
+    """Exactly, for finite inputs and outputs."""
+    return any(all(constraint.holds({"X": x, "Y": y}) for constraint in case) for case in cases)
 
 
 @dataclass
@@ -27,7 +33,7 @@ class Replayer:
             x = proposal.astype(self.dtype).clip(lower, upper)
             if not np.isfinite(x).all() or not np.isfinite(y := self.run(x)).all():
                 continue
-            if any(all(constraint.holds({"X": x, "Y": y}) for constraint in case) for case in self.box.cases):
+            if violates(self.box.cases, x, y):
                 return Counterexample(
                     input=x.tolist(),
                     replayed_output=y.tolist(),
@@ -35,6 +41,10 @@ class Replayer:
                     rounded_inputs=rounded.tolist(),
                 )
         return None
+
+    def contains(self, x: np.ndarray) -> bool:
+        self._ends = lower, upper, _ = self._ends or self._representable()
+        return bool(((lower <= x) & (x <= upper)).all())
 
     def _representable(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The outermost values of the model's type within the exact box, and the inputs that have none."""

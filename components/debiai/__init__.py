@@ -1,0 +1,1 @@
+"""Hands the per-sample table to a DebiAI server."""

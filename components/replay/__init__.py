@@ -1,0 +1,1 @@
+"""Checking a run folder again, wherever it now lies."""
