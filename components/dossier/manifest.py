@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
 from proofmark.components.dossier.settings import DeclaredLevel, DossierSettings
 from proofmark.components.reporting.hashes import InputHash
 from proofmark.components.verification.records import RESULTS, Comparison, ModelRecord, Record, Result
@@ -42,7 +44,7 @@ class Goal(Record):
     model: ModelRecord
     records: str
     log: str
-    property_files: list[str] = []
+    property_files: list[str] = Field(default_factory=list)
     """For a VNN-LIB property. A certificate's records name their own."""
     counterexamples: str | None = None
     results: dict[Result, int]
@@ -69,7 +71,7 @@ class Manifest(Record):
     gaps: list[str]
     """What the procedure asks for and the spec does not give."""
     goals: list[Goal]
-    files: dict[str, str] = {}
+    files: dict[str, str] = Field(default_factory=dict)
     """The SHA-256 of the dossier's other files, by their path from the run folder."""
 
 

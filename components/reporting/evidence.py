@@ -15,6 +15,7 @@ from proofmark.components.assessment.intervals import units_of
 from proofmark.components.assessment.metric import Metric
 from proofmark.components.assessment.metrics import Measurement, measure, view_of
 from proofmark.components.condition import Condition
+from proofmark.components.data.sentences import decode
 from proofmark.components.reporting.originals import ORIGINALS, DataRecord, hash_samples, save_originals
 from proofmark.components.reporting.stored import DATA_KEY, TABLE
 from proofmark.components.subject import Subject
@@ -106,7 +107,8 @@ def _examples(condition: Condition, subject: Subject) -> dict[str, np.ndarray]:
     x = np.array([condition.examples[position] for position in index], np.float32).reshape(
         -1, *subject.data.shape
     )
-    return {"index": np.array(index, np.int64), "x": subject.model.arrange(torch.from_numpy(x)).numpy()}
+    arrays = {"index": np.array(index, np.int64), "x": subject.model.arrange(torch.from_numpy(x)).numpy()}
+    return arrays | ({"text": np.array(decode(x), str)} if subject.data.kind == "text" else {})
 
 
 def _save(folder: Path, name: str, arrays: dict[str, np.ndarray]) -> str | None:
