@@ -1,11 +1,15 @@
 """The steps that every flow ends with."""
 
 from proofmark.components.assessment.metrics import named
+from proofmark.components.assessment.outputs import by_output
 from proofmark.components.assessment.subgroups import by_group, groups_of, recall_by_class, worst_groups
 from proofmark.components.condition import Condition
 from proofmark.components.reporting.evidence import save_evidence, write_samples
+from proofmark.components.reporting.material import Material, Plan
 from proofmark.components.reporting.report import write_report
+from proofmark.components.reporting.result import Result
 from proofmark.components.subject import Subject
+from proofmark.conf.spec import Spec
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
 
@@ -24,6 +28,7 @@ def assess(run: Run, subject: Subject | None, conditions: list[Condition], kinds
     measured = save_evidence(conditions, subject, result.folder, metrics)
     result.subgroups = by_group(conditions, data, metrics, groups_of(data))
     result.worst_groups = worst_groups(result.subgroups)
+    result.subgroups += by_output(conditions, data, metrics)
     asked = named("recall") in metrics or any(one.of_classes for one in run.spec.requirements)
     if not subject.problem.graded and (asked or len(data.classes) <= MOST_CLASSES):
         result.per_class = recall_by_class(conditions, data)
@@ -36,4 +41,24 @@ def assess(run: Run, subject: Subject | None, conditions: list[Condition], kinds
 
 @step("visualisation")
 def visualise(run: Run, subject: Subject | None, conditions: list[Condition]) -> None:
-    write_report(run.result)
+    write_report(Material(run.result, plan_of(run.spec, run.result), subject, conditions))
+
+
+def plan_of(spec: Spec, result: Result) -> Plan:
+    """One spec serves every flow, and each runs and judges only its own part of it."""
+    ran = {one.kind for one in result.measurements} | {one.family for one in result.selection}
+    judged = {one.requirement for one in result.requirements}
+    decided = {one.property_id for one in result.properties}
+    unjudged = [one.describe() for one in spec.requirements if one.describe() not in judged]
+    unjudged += [f"property {one.property_id}" for one in spec.properties if one.property_id not in decided]
+    levels = [one.level for one in spec.requirements if "perturbation" not in spec.kinds_judged_by(one)]
+    return Plan(
+        spec.seed,
+        spec.model,
+        spec.constraints,
+        spec.all_attacks if "attack" in ran else (),
+        (spec.perturbations or ()) if "perturbation" in ran else (),
+        spec.certificates if "certificate" in ran else (),
+        list(filter(None, [*levels, *(one.eps for one in spec.train)])),
+        unjudged,
+    )

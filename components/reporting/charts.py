@@ -4,7 +4,7 @@ Every position is a percentage of the plot, so that a chart fits any width and i
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, floor, isfinite, log10
 from typing import Literal, NamedTuple
@@ -17,6 +17,7 @@ Point = tuple[float, float]
 Interval = tuple[float, float]
 COLOURS = 8
 _LEAST_TICK_GAP = 12
+_MOST_STRETCHES = 200
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,14 @@ class Axis:
         for level in descending[:-1]:
             if 100 * min(level, kept[-1] - level if kept else level) / high >= _LEAST_TICK_GAP:
                 kept.append(level)
-        return cls(0, high, tuple((level, format_level(level)) for level in (0.0, *reversed(kept))))
+        return cls(0, high, tuple((level, _tick(level)) for level in (0.0, *reversed(kept))))
 
     def at(self, value: float) -> float:
         return round(min(max(100 * (value - self.low) / (self.high - self.low), 0), 100), 2)
+
+
+def _tick(level: float) -> str:
+    return format_level(level) if len(format_level(level)) <= 7 else f"{level:.3g}"
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,16 @@ class Line:
     band: Sequence[Interval] = ()
     tips: Sequence[str] = ()
     """What each dot says when pointed at."""
+
+    @classmethod
+    def through(cls, name: str, values: np.ndarray, colour: str = "", first: int = 0) -> "Line":
+        """A value for each step. Of a long series it keeps each stretch's extremes, so that no spike is lost."""
+        stretches = np.array_split(np.arange(len(values)), min(len(values), _MOST_STRETCHES))
+        steps = sorted(
+            {int(each[pick(values[each])]) for each in stretches for pick in (np.argmin, np.argmax)}
+        )
+        points = [(first + step, float(values[step])) for step in steps]
+        return cls(name, points, "curve" if len(points) > 1 else "points", colour)
 
 
 class Drawn(NamedTuple):
@@ -85,19 +100,30 @@ class Chart:
     lines: Sequence[Line]
     share: bool = False
     """Whether it runs upwards from 0 to 100%."""
-    ticks: Literal["round", "whole", "levels", "share"] = "round"
+    ticks: Literal["round", "whole", "levels", "share", "percent"] = "round"
+    """`share` runs across from 0 to 100%, and `percent` only as far as the points do."""
     reach: tuple[float, ...] = ()
     """Values that the upward axis must cover too."""
     gap: tuple[Line, Line] | None = None
     """Two of its lines, between which nothing is known."""
     note: str = ""
+    mark: tuple[float, str] | None = None
+    """A place on the way across, and its meaning."""
 
     @cached_property
     def x(self) -> Axis:
         values = [x for line in self.lines for x, _ in line.points if isfinite(x)]
         if self.ticks == "levels":
             return Axis.of_levels(values)
-        return Axis.covering(values, self.ticks == "share", self.ticks == "whole")
+        axis = Axis.covering(values, self.ticks == "share", self.ticks == "whole")
+        if self.ticks == "percent":
+            return replace(
+                axis, ticks=tuple((tick, f"{100 * tick:.4g}%") for tick, _ in axis.ticks if tick < 1 + 1e-9)
+            )
+        if self.ticks == "whole" and len(set(values)) > 1:  # Steps and epochs end where the data does.
+            low, high = min(values), max(values)
+            return Axis(low, high, tuple(tick for tick in axis.ticks if low <= tick[0] <= high))
+        return axis
 
     @cached_property
     def y(self) -> Axis:

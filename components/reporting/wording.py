@@ -1,17 +1,37 @@
 """Figures as the report and the terminal show them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from math import ceil, floor, isfinite
+from typing import TYPE_CHECKING
 
 from proofmark.components.assessment.metric import Metric
 from proofmark.components.assessment.metrics import Measurement
 from proofmark.components.settings import format_level
 from proofmark.components.studies.study import Cell, is_share
 
+if TYPE_CHECKING:
+    from proofmark.components.comparison.difference import Difference
+    from proofmark.components.condition import Condition
+
 _BAD_WHEN_HIGH = ("_gap", "_fpr95", "error_rate", "abstention_rate")
-_ACRONYMS = ("AUROC", "ECE", "F1", "IoU", "MAE", "mAP", "mCE", "mIoU", "MMD", "NLL", "OOD", "RMSE", "Brier")
-_SPELLINGS = {word.lower(): word for word in _ACRONYMS}
-_NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1"}
+_ACRONYMS = ("AUROC", "ECE", "F1", "IoU", "MAE", "mAP", "mCE", "mIoU", "MMD", "NLL", "OOD", "RMSE")
+_PROPER_NAMES = (
+    "APGD",
+    "AutoAttack",
+    "BIM",
+    "Brier",
+    "CROWN",
+    "DeepFool",
+    "FAB",
+    "FGSM",
+    "JPEG",
+    "NewtonFool",
+    "PGD",
+)
+_SPELLINGS = {word.lower(): word for word in (*_ACRONYMS, *_PROPER_NAMES)}
+NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1"}
 _LONGEST_NAME = 120
 
 
@@ -49,7 +69,8 @@ def row(one: Measurement) -> dict[str, str]:
 
 def amount(value: float, metric: str, sign: str = "") -> str:
     """A difference between two figures: in points, or in the metric's unit."""
-    return f"{100 * value:{sign}.1f} points" if is_share(metric) else f"{value:{sign}.4g}"
+    words = f"{100 * value:{sign}.1f} points" if is_share(metric) else f"{value:{sign}.4g}"
+    return words.replace("-", "−", 1) if sign and value < 0 else words
 
 
 def drop(one: Measurement) -> str:
@@ -60,7 +81,7 @@ def drop(one: Measurement) -> str:
     return f"{absolute} ({one.drop.relative:.1%})" if isfinite(one.drop.relative) else absolute
 
 
-def detailed_rows(measurements: list[Measurement]) -> list[dict[str, str]]:
+def detailed_rows(measurements: list[Measurement], without: Iterable[str] = ()) -> list[dict[str, str]]:
     """With each one's subgroup, drop and repeats, and without the columns that none of them fills."""
     rows = [
         {"Of": _about(one)}
@@ -70,6 +91,7 @@ def detailed_rows(measurements: list[Measurement]) -> list[dict[str, str]]:
         for one in measurements
     ]
     filled = {heading for cells in rows for heading, text in cells.items() if text}
+    filled -= set(without)
     return [{heading: text for heading, text in cells.items() if heading in filled} for cells in rows]
 
 
@@ -78,7 +100,9 @@ def _about(one: Measurement) -> str:
     return ", ".join(parts) + (" (few samples)" if one.small else "")
 
 
-def cell(value: Cell) -> str:
+def cell(value: Cell, heading: str = "") -> str:
+    if isinstance(value, float) and is_share(heading):
+        return figure(value, heading)
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:.4g}" if isinstance(value, float) else "" if value is None else short(str(value))
@@ -96,14 +120,20 @@ def spoken(name: str) -> str:
 
 def opening(text: str) -> str:
     """With a capital, unless it starts with a word such as mIoU."""
-    return text if text[1:2].isupper() else text[:1].upper() + text[1:]
+    return text if text[1:2].isupper() or len(text) == 1 else text[:1].upper() + text[1:]
 
 
 def norm_name(norm: str | None) -> str:
-    return _NORMS.get(norm or "", norm or "")
+    return NORMS.get(norm or "", norm or "")
 
 
 def budget(norm: str | None, level: float | None) -> str:
+    if level is not None and norm in ("edits", "patch"):
+        return (
+            counted(round(level), "edit")
+            if norm == "edits"
+            else f"a patch of {100 * level:.4g}% of the image"
+        )
     return " ".join(filter(None, (norm_name(norm), None if level is None else format_level(level))))
 
 
@@ -113,12 +143,23 @@ def condition(kind: str, method: str, norm: str | None, level: float | None) -> 
         return "clean data"
     if kind not in ("attack", "certificate"):
         return f"{spoken(method)} {budget(norm, level)}".strip()
-    name = "attacks" if method == "worst" else f"{method} certificate" if kind == "certificate" else method
+    name = "attacks" if method == "worst" else spoken(method) + " certificate" * (kind == "certificate")
     return f"{name} {'in' if level is None else 'within'} {budget(norm, level)}"
 
 
-def condition_of(one: Measurement) -> str:
+def condition_of(one: Measurement | Difference | Condition) -> str:
     return condition(one.kind, one.method, one.norm, one.level)
+
+
+def bound(one: Measurement) -> str:
+    """A proof bounds the true worst case from the bad side, and an attack from the good side."""
+    return "at least" if (one.kind == "certificate") == higher_is_better(one.metric) else "at most"
+
+
+def bounded(one: Measurement) -> str:
+    """Its figure, after ≤ or ≥ if it is only a bound."""
+    sign = "" if one.kind not in ("attack", "certificate") else "≥ " if bound(one) == "at least" else "≤ "
+    return sign + figure(one.value, one.metric)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
