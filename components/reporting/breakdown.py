@@ -78,7 +78,9 @@ def groups(measured: Sequence[Measurement], clean: Measurement) -> list[Bars]:
     found = []
     for by, own in list(grouped(measured, lambda one: one.by).items())[:_MOST_GROUPINGS]:
         ranked = sorted((one for one in own if one.kind == "clean"), key=badness, reverse=True)
-        swept = grouped((one for one in own if one.kind == "perturbation"), lambda one: one.group)
+        swept = grouped(
+            (one for one in own if one.kind == "perturbation" or one.method == "worst"), lambda one: one.group
+        )
         rows = [
             bar(
                 group_name(one),
@@ -99,8 +101,9 @@ def groups(measured: Sequence[Measurement], clean: Measurement) -> list[Bars]:
 
 
 def _hardest(swept: list[Measurement]) -> str:
-    one = max(swept, key=badness, default=None)
-    return f"{wording.figure(one.value, one.metric)} under {wording.condition_of(one)}" if one else ""
+    """Under a natural disturbance if any was tested: the largest budget tends to flatten every group alike."""
+    one = max(swept, key=lambda one: (one.kind == "perturbation", badness(one)), default=None)
+    return f"{wording.bounded(one)} under {wording.condition_of(one)}" if one else ""
 
 
 def subgroups(material: Material) -> list[Bars]:

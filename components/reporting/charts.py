@@ -104,6 +104,8 @@ class Chart:
     """`share` runs across from 0 to 100%, and `percent` only as far as the points do."""
     reach: tuple[float, ...] = ()
     """Values that the upward axis must cover too."""
+    breadth: tuple[float, ...] = ()
+    """The same for the axis across."""
     gap: tuple[Line, Line] | None = None
     """Two of its lines, between which nothing is known."""
     note: str = ""
@@ -115,7 +117,7 @@ class Chart:
         values = [x for line in self.lines for x, _ in line.points if isfinite(x)]
         if self.ticks == "levels":
             return Axis.of_levels(values)
-        axis = Axis.covering(values, self.ticks == "share", self.ticks == "whole")
+        axis = Axis.covering([*values, *self.breadth], self.ticks == "share", self.ticks == "whole")
         if self.ticks == "percent":
             return replace(
                 axis, ticks=tuple((tick, f"{100 * tick:.4g}%") for tick, _ in axis.ticks if tick < 1 + 1e-9)

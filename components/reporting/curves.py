@@ -14,7 +14,7 @@ from proofmark.components.studies.study import Plot, is_share
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
-_MOST_BANDS = 3
+_MOST_BANDS = 2
 _STEPS = 160
 
 

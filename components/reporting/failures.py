@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from proofmark.components.data.dataset import Batch
     from proofmark.components.subject import Subject
 
-MOST_FAILURES = 12
+MOST_FAILURES, _MOST_LARGE = 12, 8
 _EACH = 4
 _SEVERITIES = ("severity", "squared_error")
 
@@ -62,10 +62,11 @@ def failures(material: Material) -> list[Failure]:
     """One for each cause in turn, so that the gallery shows every kind before it repeats one."""
     if material.subject is None or not material.conditions:
         return []
+    compact = material.subject.data.kind == "image" and material.problem == "classification"
     finder = _Finder(material, material.subject)
     causes = [finder.of(own) for own in _causes(material)]
     in_turn = chain.from_iterable(zip(*(chain(cause, [None] * _EACH) for cause in causes), strict=False))
-    found = list(islice(filter(None, in_turn), MOST_FAILURES))
+    found = list(islice(filter(None, in_turn), MOST_FAILURES if compact else _MOST_LARGE))
     return [one for own in grouped(found, lambda one: _cause(one.condition)).values() for one in own]
 
 

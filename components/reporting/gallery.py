@@ -173,7 +173,7 @@ def _add_cells(exhibit: Exhibit, x: np.ndarray, changed: np.ndarray, title: str,
         features = [data.features[n] for n in places] if data.features else []
         old, new = (_cell(values[places], features) for values in (x, changed))
         named = any(feature.categories for feature in features)
-        difference = "" if named else f"{changed[places[0]] - x[places[0]]:+.4g}"
+        difference = "" if named else wording.number(changed[places[0]] - x[places[0]], "+")
         exhibit.cells.append({"Column": column, "Original": old, title: new, "Difference": difference})
     hidden = f" The first {_MOST_CELLS} are shown." if len(columns) > _MOST_CELLS else ""
     exhibit.note = f"{len(columns):,} of {wording.counted(len(set(names)), 'column')} changed.{hidden}"

@@ -126,6 +126,16 @@ def harms(material: Material, brackets: Sequence[Bracket]) -> Iterator[str]:
     if gap := widest_gap(material):
         lag = wording.amount(gap.value, gap.metric)
         yield f"The subgroup “{wording.short(group_name(gap))}” trails the best one by {lag} on clean data."
+    elif weakest := _weakest_class(material):
+        metric, value = wording.spoken(weakest.metric), wording.figure(weakest.value, weakest.metric)
+        yield f"The weakest class is “{wording.short(group_name(weakest))}”, with a clean {metric} of {value}."
+
+
+def _weakest_class(material: Material) -> Measurement | None:
+    """If it is clearly behind the best one."""
+    own = [one for one in material.result.per_class if one.kind == "clean" and not one.small]
+    ranked = sorted((one for one in own if one.metric == own[0].metric), key=badness)
+    return ranked[-1] if ranked and ranked[-1].ci[1] < ranked[0].ci[0] else None
 
 
 def _attack(one: Measurement, clean: Measurement | None) -> str:

@@ -17,7 +17,7 @@ _MOST_ROWS, _MOST_CURVES = 60, 12
 _ACCURACIES = {
     "clean_accuracy": "clean",
     "one_step_accuracy": "under a one-step attack",
-    "validation_accuracy": "as trained against",
+    "validation_accuracy": "under its own attack or disturbance",
 }
 
 
@@ -82,6 +82,10 @@ def _trade_off(models: list[Contender], clean: Measurement, focus: Measurement) 
         lines,
         share,
         "percent" if share else "round",
+        # Zoomed in any closer than the intervals, noise would look like a price.
+        breadth=tuple(
+            end for model in models for one in model.figures if _place(one) == _place(clean) for end in one.ci
+        ),
         note=f"A dot for each model. The {corner} is best.",
     )
 
@@ -112,18 +116,16 @@ def training_charts(material: Material) -> Iterator[Chart]:
     for name, history in (models or {own.method if own else "": own}).items():
         if history and history.epochs:
             yield _epochs(
-                f"{name}: loss", "loss", history, {"loss": "training", "validation_loss": "validation"}
+                f"Loss of “{name}”", "loss", history, {"loss": "training", "validation_loss": "validation"}
             )
             if history.epochs[-1].validation_accuracy is not None:
-                yield _epochs(f"{name}: validation accuracy", "accuracy", history, _ACCURACIES)
+                yield _epochs(f"Validation accuracy of “{name}”", "accuracy", history, _ACCURACIES)
 
 
 def _epochs(title: str, up: str, history: History, fields: dict[str, str]) -> Chart:
     lines = []
     for field, name in fields.items():
-        points = [
-            (one.epoch, value) for one in history.epochs if (value := getattr(one, field, None)) is not None
-        ]
+        points = [(one.epoch, value) for one in history.epochs if (value := getattr(one, field)) is not None]
         lines += [Line(name, points, "curve" if len(points) > 1 else "points")] * bool(points)
     kept = (history.kept_epoch, f"epoch {history.kept_epoch} was kept")
     return Chart(title, "epoch", up, lines, is_share(up), "whole", (0,), mark=kept)

@@ -35,13 +35,18 @@ NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1"}
 _LONGEST_NAME = 120
 
 
+def number(value: float, sign: str = "") -> str:
+    """Four digits, or all of a whole part that is short enough to read."""
+    return f"{value:{sign},.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:{sign}.4g}"
+
+
 def higher_is_better(metric: str) -> bool:
     return Metric.registered().get(metric, Metric).higher_is_better and not metric.endswith(_BAD_WHEN_HIGH)
 
 
 def figure(value: float, metric: str, upwards: bool | None = None) -> str:
     if not (is_share(metric) and isfinite(value)):
-        return f"{value:.4g}"
+        return number(value)
     # Rounded towards the bad side, so that one failure in ten thousand never reads as none.
     upwards = not higher_is_better(metric) if upwards is None else upwards
     tenths = ceil(value * 1000 - 1e-9) if upwards else floor(value * 1000 + 1e-9)
@@ -69,7 +74,7 @@ def row(one: Measurement) -> dict[str, str]:
 
 def amount(value: float, metric: str, sign: str = "") -> str:
     """A difference between two figures: in points, or in the metric's unit."""
-    words = f"{100 * value:{sign}.1f} points" if is_share(metric) else f"{value:{sign}.4g}"
+    words = f"{100 * value:{sign}.1f} points" if is_share(metric) else number(value, sign)
     return words.replace("-", "−", 1) if sign and value < 0 else words
 
 
@@ -105,7 +110,7 @@ def cell(value: Cell, heading: str = "") -> str:
         return figure(value, heading)
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else short(str(value))
+    return number(value) if isinstance(value, float) else "" if value is None else short(str(value))
 
 
 def short(name: str) -> str:
