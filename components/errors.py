@@ -12,6 +12,10 @@ class Unsupported(InputError):
     """The input is valid, but this method or conversion cannot take it."""
 
 
+class Outage(Exception):
+    """A server, a worker or the disk failed. The message says what to do; the exit code is 3."""
+
+
 class SoundnessError(Exception):
     """One sample is both proven and broken: a bug in Proofmark, which must fail the run."""
 

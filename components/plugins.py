@@ -29,6 +29,10 @@ def trusting(trust_code: bool) -> Iterator[None]:
         _TRUSTED.reset(token)
 
 
+def is_trusted() -> bool:
+    return _TRUSTED.get()
+
+
 def anchored(place: str, info: ValidationInfo) -> str:
     """A file's absolute path, or a module's name as it is."""
     folder = Path((info.context or {}).get("folder", "."))

@@ -1,14 +1,15 @@
 """The empirical steps: what breaks the model."""
 
+from collections.abc import Sequence
+
 from proofmark.components.assessment.clean import run_clean
-from proofmark.components.attacks.attack import Attack
-from proofmark.components.attacks.sweep import sweep_attack
+from proofmark.components.assessment.stability import mark_stability
 from proofmark.components.attacks.worst import worst_cases
 from proofmark.components.condition import Condition
-from proofmark.components.perturbations.perturbation import Perturbation
-from proofmark.components.perturbations.scene import Scene
-from proofmark.components.perturbations.sweep import mark_first_failures, sweep_perturbation
+from proofmark.components.perturbations.sweep import mark_first_failures
 from proofmark.components.subject import Subject
+from proofmark.conf.jobs.sweeps import AttackShard, PerturbationShard, Shard
+from proofmark.tasks.dispatch import Batch, dispatched, expects_gpu
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
 
@@ -18,24 +19,30 @@ def clean_baseline(subject: Subject) -> Condition:
     return run_clean(subject)
 
 
-@step("attack sweep", "attack sweep: {attack.method} {attack.norm}")
-def attack_sweep(run: Run, subject: Subject, attack: Attack) -> list[Condition]:
-    return sweep_attack(attack, subject, run.spec.constraints.domain(subject.data), run.spec.seed)
+@step("attack sweep", "attack sweep: {title}")
+def attack_sweep(batch: Batch, title: str, shards: Sequence[Shard]) -> list[Condition]:
+    return batch.conditions(shards)
 
 
-@step("perturbation sweep", "perturbation sweep: {perturbation.method}")
-def perturbation_sweep(run: Run, subject: Subject, perturbation: Perturbation) -> list[Condition]:
-    return sweep_perturbation(perturbation, subject, run.spec.seed, Scene(subject.data, run.spec.constraints))
+@step("perturbation sweep", "perturbation sweep: {title}")
+def perturbation_sweep(batch: Batch, title: str, shards: Sequence[Shard]) -> list[Condition]:
+    return batch.conditions(shards)
 
 
 def sweep_all(run: Run, subject: Subject) -> list[Condition]:
     """The clean data, every attack with their worst case, and every perturbation: a task each."""
     run.spec.require_groups(subject.data)
-    run.spec, subject = run.spec.fitted(subject), run.spec.recording(subject)
-    clean = clean_baseline(subject)
-    attacked = [one for attack in run.spec.all_attacks for one in attack_sweep(run, subject, attack)]
-    perturbed = [
-        one for entry in run.spec.perturbations or () for one in perturbation_sweep(run, subject, entry)
-    ]
+    run.spec = run.spec.fitted(subject)
+    subject = subject if run.origins.of(subject) else run.spec.recording(subject)
+    for_gpu = expects_gpu(run)
+    attacks = [AttackShard.of(attack, subject, for_gpu) for attack in run.spec.all_attacks]
+    perturbations = [PerturbationShard.of(entry, subject) for entry in run.spec.perturbations or ()]
+    jobs: list[Shard] = [shard for shards in (*attacks, *perturbations) for shard in shards]
+    with dispatched(run, jobs, subject=subject) as batch:
+        clean = clean_baseline(subject)
+        attacked = [one for each in attacks for one in attack_sweep(batch, each[0].title, each)]
+        perturbed = [one for each in perturbations for one in perturbation_sweep(batch, each[0].title, each)]
     mark_first_failures(clean, perturbed)
-    return [clean, *attacked, *worst_cases(clean, attacked), *perturbed]
+    conditions = [clean, *attacked, *worst_cases(clean, attacked), *perturbed]
+    mark_stability(clean, conditions)
+    return conditions

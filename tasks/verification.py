@@ -2,19 +2,19 @@
 
 from hashlib import sha256
 
-import numpy as np
-
 from proofmark.components.assessment.requirements import Judgement, Verdict
 from proofmark.components.condition import Condition
 from proofmark.components.models.load import Source
+from proofmark.components.progress import progress
 from proofmark.components.selection import Choice
 from proofmark.components.subject import Subject
-from proofmark.components.verification.certificates import certify
-from proofmark.components.verification.properties import check_property, preflight
+from proofmark.components.verification.properties import preflight
 from proofmark.components.verification.questions import Certificate, Property
-from proofmark.components.verification.records import ModelRecord
+from proofmark.components.verification.records import ModelRecord, PropertyRecord
 from proofmark.components.verification.vnnlib import read_vnnlib
-from proofmark.conf.intake import device_of
+from proofmark.conf.jobs.properties import PropertyJob
+from proofmark.conf.jobs.sweeps import CertificateShard
+from proofmark.tasks.dispatch import Batch, dispatched
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
 
@@ -25,45 +25,74 @@ _VERDICTS: dict[str, Verdict] = {
 }
 
 
+class Properties(list[tuple[Property, Source]]):
+    """Each property with the model in its units."""
+
+    def __init__(self, questions: tuple[Property, ...], source: Source) -> None:
+        self.source = source
+        self.parsed = {path: read_vnnlib(path) for path in dict.fromkeys(one.vnnlib for one in questions)}
+        super().__init__((one, source.taking(*self.parsed[one.vnnlib].hull())) for one in questions)
+
+
 @step("format check", "format check: properties")
-def check_properties(run: Run, source: Source) -> list[tuple[Property, Source]]:
-    """Each property with the model in its units. A bad file is refused before any solving starts."""
-    questions = [(question, _in_units_of(question, source)) for question in run.spec.properties]
-    run.record_inputs("property", list(dict.fromkeys(question.vnnlib for question, _ in questions)))
-    if questions:
-        preflight(questions[0][1].onnx())
-    for method in dict.fromkeys(question.method for question, _ in questions):
+def check_properties(run: Run, source: Source) -> Properties:
+    """A bad file is refused before any solving starts."""
+    properties = Properties(run.spec.properties, source)
+    run.record_inputs("property", list(properties.parsed))
+    if properties:
+        preflight(properties[0][1].onnx())
+    for method in dict.fromkeys(question.method for question in run.spec.properties):
         reason = "It supports the model's operators."
         run.result.selection.append(Choice(family="verifier", method=method, usable=True, reason=reason))
-    return questions
+    return properties
 
 
-def _in_units_of(question: Property, source: Source) -> Source:
-    specification = read_vnnlib(question.vnnlib)
-    ends = np.array([specification.box(limits).ends() for limits in specification.alternatives])
-    return source.taking(ends[:, 0].min(0), ends[:, 1].max(0))
+def solve_properties(run: Run, properties: Properties) -> list[PropertyRecord]:
+    """The verifier's answers, in the same order."""
+    jobs = [PropertyJob(question=one, digest=properties.parsed[one.vnnlib].digest) for one, _ in properties]
+    if not jobs:
+        return []
+    records = []
+    with (
+        dispatched(run, jobs, source=properties.source) as batch,
+        progress("properties", len(jobs)) as advance,
+    ):
+        batch.desk.parsed = properties.parsed
+        for job in jobs:
+            records.append(_solve(batch, job))
+            advance(1)
+    return records
 
 
-@step("verification", "verification: {question.property_id}")
+@step("verification", "verification: {job.label}")
+def _solve(batch: Batch, job: PropertyJob) -> PropertyRecord:
+    return batch.result(job)
+
+
 def verify_property(run: Run, question: Property, source: Source) -> None:
-    record = check_property(question, source.onnx(), source.run, device_of(run.spec))
-    verdict = _VERDICTS[record.result]
-    model = ModelRecord(
-        version_hash=" ".join(one.sha256 for one in run.result.inputs if one.role == "model") or None,
-        exported_file_hash=sha256(source.onnx().SerializeToString()).hexdigest(),
-        preprocessing="None: a property speaks of the model's own inputs.",
-    )
-    comparison = "not comparable" if verdict == "undetermined" else verdict
-    run.result.properties.append(
-        record.model_copy(update={"model": model, "declared_level_comparison": comparison})
-    )
-    run.result.requirements.append(
-        Judgement(
-            requirement=f"property {record.property_id}", verdict=verdict, reason=f"It is {record.result}."
+    version = " ".join(one.sha256 for one in run.result.inputs if one.role == "model") or None
+    for record in solve_properties(run, Properties((question,), source)):
+        verdict = _VERDICTS[record.result]
+        model = ModelRecord(
+            version_hash=version,
+            exported_file_hash=sha256(source.onnx().SerializeToString()).hexdigest(),
+            preprocessing="None: a property speaks of the model's own inputs.",
         )
-    )
+        comparison = "not comparable" if verdict == "undetermined" else verdict
+        run.result.properties.append(
+            record.model_copy(update={"model": model, "declared_level_comparison": comparison})
+        )
+        run.result.requirements.append(
+            Judgement(
+                requirement=f"property {record.property_id}",
+                verdict=verdict,
+                reason=f"It is {record.result}.",
+            )
+        )
 
 
 @step("verification", "verification: {question.method} {question.norm}")
 def verify_samples(run: Run, subject: Subject, question: Certificate) -> list[Condition]:
-    return certify(question, subject, run.spec.constraints.domain(subject.data))
+    shards = CertificateShard.of(question, subject)
+    with dispatched(run, shards, subject=subject) as batch:
+        return batch.conditions(shards)

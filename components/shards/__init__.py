@@ -1,0 +1,1 @@
+"""Sweeps over a range of samples: joining their results, and storing them."""

@@ -1,0 +1,1 @@
+"""Jobs: pieces of a run that can be done in any process, and kept until the run succeeds."""
