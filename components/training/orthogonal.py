@@ -58,4 +58,7 @@ class GroupSort(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         first, second = x[:, : self.half_width], x[:, self.half_width :]
+        if self.training:  # The same values, with a much cheaper backward pass.
+            excess = (first - second).relu()
+            return torch.cat([first - excess, second + excess], 1)
         return torch.cat([torch.minimum(first, second), torch.maximum(first, second)], 1)

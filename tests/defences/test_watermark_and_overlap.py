@@ -124,7 +124,7 @@ def test_categories_grow_until_their_rows_correlate():
 def test_a_benchmark_is_made_saved_and_scored(tmp_path):
     levels = {
         "snow": 0.3,
-        "salt_and_pepper": 0.3,
+        "rain": 0.7,
         "flip_horizontal": 1,
         "rotation": [40, 50],
         "gaussian_noise": 0.01,
@@ -136,7 +136,7 @@ def test_a_benchmark_is_made_saved_and_scored(tmp_path):
     assert benchmark.undefined == ["gaussian_noise"] and "gaussian_noise" in trained.history.warnings[-1]
     assert (
         benchmark.category_of("snow")
-        == benchmark.category_of("salt_and_pepper")
+        == benchmark.category_of("rain")
         != benchmark.category_of("flip_horizontal")
     )
     hardened = fit(

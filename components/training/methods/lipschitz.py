@@ -6,7 +6,7 @@ from itertools import pairwise
 from math import prod, sqrt
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from proofmark.components.lazy import torch
 from proofmark.components.settings import Norm, Number, OneOrMany
@@ -52,8 +52,11 @@ class LipschitzTraining(Trainer):
 
     half_precision: ClassVar[bool] = False
     certifies: ClassVar[bool] = True
+    least_steps: ClassVar[int] = 750
     method: str = "lipschitz"
 
+    batch_size: PositiveInt = 256
+    """Larger than usual, because every step orthogonalises the weights."""
     architecture: NamedArchitecture = Field("lipschitz", validate_default=True)  # type: ignore[assignment]
     norm: Norm = "l2"
     eps: Annotated[Number, Field(gt=0)]

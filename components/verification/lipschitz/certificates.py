@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from math import inf
 from time import perf_counter
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import BATCH_VALUES, Batch
 from proofmark.components.errors import Unsupported
+from proofmark.components.problems.regression import Regression
 from proofmark.components.progress import progress
 from proofmark.components.subject import Subject
 from proofmark.components.threat import Domain, Threat
@@ -76,14 +78,14 @@ class _Prover:
                     (values + reach).nan_to_num(inf, inf, inf),
                 )
                 error = torch.maximum(upper - batch.y, batch.y - lower).numpy()
-                found |= {"absolute_error": error.mean(1), "squared_error": np.square(error).mean(1)}
+                found |= cast(Regression, problem).error_columns(error)
                 found |= {"output_lower": lower[:, 0].numpy(), "output_upper": upper[:, 0].numpy()}
             yield found
 
     def _radius(self, values: Tensor, y: Tensor, room: Tensor) -> Tensor:
         """In L2: the least margin, less the `room` of its outputs, over its constant."""
         if self.subject.problem.graded:
-            tolerance = getattr(self.subject.problem, "tolerance", None) or 0.0
+            tolerance = cast(Regression, self.subject.problem).tolerance or 0.0
             return ((tolerance - (values - y).abs() - room) / self._of_outputs).amin(1)
         margins = (values - room).gather(1, y[:, None]) - (values + room)
         constants = torch.stack([self._of_margins(label) for label in y.tolist()])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from time import perf_counter
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from proofmark.components.attacks.surrogate import Surrogate
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import Batch
 from proofmark.components.errors import Unsupported
+from proofmark.components.problems.regression import Regression
 from proofmark.components.progress import progress
 from proofmark.components.settings import format_level
 from proofmark.components.subject import Subject
@@ -88,7 +90,7 @@ class _Smoother:
             yield columns | self._outcomes(eps, radius, right, abstained) | shown
 
     def medians(self, batch: Batch) -> Iterator[Columns]:
-        y, tolerance = batch.y.double().numpy(), getattr(self.subject.problem, "tolerance", None) or 0.0
+        y, tolerance = batch.y.double().numpy(), cast(Regression, self.subject.problem).tolerance or 0.0
         risk = self.alpha / (2 * y.shape[1])
         ranks = [lowest_rank(self.draws, eps / self._unit, risk) for eps in self.question.eps]
         found = []
@@ -103,7 +105,7 @@ class _Smoother:
             yield (
                 columns
                 | self._outcomes(eps, radius, columns["correct"], np.zeros(len(y), bool))
-                | {"absolute_error": error.mean(1), "squared_error": np.square(error).mean(1)}
+                | cast(Regression, self.subject.problem).error_columns(error)
                 | {"output_lower": lower[:, 0], "output_upper": upper[:, 0]}
                 | {"draws": np.full(len(y), self.draws)}
             )
