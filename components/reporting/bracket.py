@@ -9,6 +9,7 @@ import numpy as np
 
 from proofmark.components.assessment.intervals import wilson
 from proofmark.components.assessment.metrics import Measurement
+from proofmark.components.condition import Condition
 from proofmark.components.reporting import wording
 from proofmark.components.reporting.charts import Chart
 from proofmark.components.reporting.curves import badness, grouped, level_chart, line_of, survival
@@ -60,33 +61,39 @@ def brackets(material: Material) -> list[Bracket]:
     proofs = material.proofs
     metrics = {material.metric, *(one.metric for one in proofs)}
     worst = [one for one in material.measured("attack") if one.method == "worst" and one.metric in metrics]
-    sides = [*worst, *proofs, *map(_unbroken, filter(_has_verdicts, proofs))]
+    sides = [*worst, *proofs, *(one for proof in proofs for one in _unbroken(proof, material))]
     return [
-        Bracket(norm, metric, _steps(own), material.result.baseline)
+        Bracket(norm, metric, list(_steps(own)), material.result.baseline)
         for (norm, metric), own in grouped(sides, lambda one: (one.norm, one.metric)).items()
     ]
 
 
-def _has_verdicts(proof: Measurement) -> bool:
-    return proof.metric == "accuracy" and proof.verdicts is not None
+def _unbroken(proof: Measurement, material: Material) -> Iterator[Measurement]:
+    """The verifier's counterexamples bound the accuracy from above, and so do those found with no budget."""
+    if proof.metric != "accuracy" or proof.verdicts is None:
+        return
+    shares = {"counterexamples": (proof.n - proof.verdicts["broken"]) / proof.n}
+    for one in _minimal(material).get(proof.norm, ()):
+        shares[one.method] = float((one.rows["distance"] > proof.level).mean())
+    for method, share in shares.items():
+        found = {"kind": "attack", "method": method, "value": share, "ci": wilson(share, proof.n)}
+        yield proof.model_copy(update=found | {"drop": None})
 
 
-def _unbroken(proof: Measurement) -> Measurement:
-    """The verifier's own counterexamples bound the accuracy from above, as any attack's do."""
-    share = (proof.n - (proof.verdicts or {})["broken"]) / proof.n
-    found = {"kind": "attack", "method": "counterexamples", "value": share, "ci": wilson(share, proof.n)}
-    return proof.model_copy(update=found | {"drop": None})
+def _minimal(material: Material) -> dict[str | None, list[Condition]]:
+    found = (one for one in material.conditions if one.kind == "attack" and one.level is None)
+    return grouped(found, lambda one: one.norm)
 
 
-def _steps(measured: list[Measurement]) -> list[Step]:
-    return [
-        Step(
-            level,
-            min((one for one in own if one.kind == "certificate"), key=badness, default=None),
-            max((one for one in own if one.kind == "attack"), key=badness, default=None),
-        )
-        for level, own in sorted(grouped(measured, lambda one: one.level or 0).items())
-    ]
+def _steps(measured: list[Measurement]) -> Iterator[Step]:
+    """What an attack did within a budget, it can do within every larger one."""
+    strongest: list[Measurement] = []
+    for level, own in sorted(grouped(measured, lambda one: one.level or 0).items()):
+        attacked = [one for one in own if one.kind == "attack"]
+        if attacked:
+            strongest = [max([*attacked, *strongest], key=badness).model_copy(update={"level": level})]
+        proven = min((one for one in own if one.kind == "certificate"), key=badness, default=None)
+        yield Step(level, proven, strongest[0] if attacked else None)
 
 
 def attack_charts(material: Material) -> Iterator[Chart]:
@@ -107,8 +114,7 @@ def attack_charts(material: Material) -> Iterator[Chart]:
 
 def distance_charts(material: Material) -> Iterator[Chart]:
     """A minimum-norm attack has no budget: its distances give the attacked accuracy at every one."""
-    minimal = (one for one in material.conditions if one.kind == "attack" and one.level is None)
-    for norm, own in grouped(minimal, lambda one: one.norm).items():
+    for norm, own in _minimal(material).items():
         distances = [one.rows["distance"].to_numpy() for one in own]
         found = np.concatenate([each[np.isfinite(each) & (each > 0)] for each in distances])
         reach = float(np.quantile(found, 0.99, method="higher")) if len(found) else 1.0

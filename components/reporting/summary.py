@@ -141,7 +141,7 @@ def _weakest_class(material: Material) -> Measurement | None:
 def _attack(one: Measurement, clean: Measurement | None) -> str:
     metric, where = wording.spoken(one.metric), wording.budget(one.norm, one.level)
     if clean and clean.value == one.value:
-        return f"No attack within {where} changed {metric}. A failed attack proves nothing."
+        return f"Nothing tried within {where} changed {metric}, which by itself proves nothing."
     return (
         f"An attacker within {where} can bring {metric} to {wording.figure(one.value, one.metric)} or worse."
     )
