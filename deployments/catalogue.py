@@ -61,7 +61,9 @@ def create_pools(gpu_limit: int | None) -> None:
             client.update_work_pool("gpu", WorkPoolUpdate(concurrency_limit=gpu_limit))
 
 
-def create_automation() -> None:
+def prepare() -> None:
+    """A step of `prefect.yaml`."""
+    create_pools(None)
     with get_client(sync_client=True) as client:
         if not client.read_automations_by_name(DEAD_RUNS.name):
             client.create_automation(DEAD_RUNS)

@@ -1,6 +1,5 @@
 """Closes what a dead run leaves open: Prefect ends the run itself, but not its tasks, children or MLflow runs."""
 
-import os
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -12,8 +11,8 @@ from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.states import Cancelled, Cancelling, Crashed
 
-from proofmark.conf.stack import Connection
 from proofmark.flows.definition import TAG
+from proofmark.tasks.tracking import connect
 
 SILENCE = timedelta(minutes=10)
 """For runs that the automation cannot see: killed before their first heartbeat, or before it existed."""
@@ -41,12 +40,8 @@ def tidy_prefect() -> None:
             client.set_flow_run_state(child.id, stop(message="Its parent ended."))
 
 
-def tidy_mlflow(connection: Connection) -> None:
-    from mlflow import MlflowClient
-
-    # Its client would otherwise retry for minutes, while the server that died waits to be restarted.
-    os.environ.update(connection.mlflow_environment, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0")
-    mlflow = MlflowClient(connection.mlflow)
+def tidy_mlflow() -> None:
+    mlflow = connect()
     experiments = [one.experiment_id for one in mlflow.search_experiments()]
     running = mlflow.search_runs(
         experiments, "attributes.status = 'RUNNING' AND tags.`prefect.flow_run_id` LIKE '%-%'"

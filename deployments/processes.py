@@ -13,16 +13,14 @@ from pathlib import Path
 
 import psutil
 
+from proofmark.components.errors import Outage
+
 _MARK = "PROOFMARK_LAUNCHED_BY"
 """Flow runs start sessions of their own and can be orphaned, but they keep their environment."""
 START_SECONDS = 600
 STOP_SECONDS = 15
 MOST_RESTARTS, RESTART_WINDOW_SECONDS = 3, 300
 MOST_LOG_BYTES = 20 * 2**20
-
-
-class Outage(Exception):
-    pass
 
 
 @dataclass

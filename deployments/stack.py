@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import httpx
@@ -14,7 +13,7 @@ from filelock import FileLock, Timeout
 from prefect import get_client
 from prefect.settings import get_current_settings, temporary_settings
 
-from proofmark.components.errors import InputError
+from proofmark.components.errors import InputError, Outage
 from proofmark.conf.stack import (
     Connection,
     connection_file,
@@ -25,8 +24,9 @@ from proofmark.conf.stack import (
     write_private,
 )
 from proofmark.deployments import catalogue, janitor, servers
-from proofmark.deployments.processes import Launcher, Outage, launching
+from proofmark.deployments.processes import Launcher, launching
 from proofmark.deployments.workers import is_online, start_worker
+from proofmark.tasks.leftovers import settle_dead_runs
 from proofmark.tasks.servers import prefect_server
 
 TIDY_SECONDS = 10
@@ -75,9 +75,10 @@ def _serve(connection: Connection, options: Options, say: Say) -> None:
         try:
             launcher.wait_until(lambda: all(map(is_online, workers)), "A worker")
             write_private(connection_file(), connection.model_dump_json(indent=1))
+            os.environ.update(connection.environment)
             _say_addresses(connection, say)
             say(f"Ready, with workers for: {', '.join(options.pools) or 'no pool'}. Ctrl-C stops everything.")
-            _watch(launcher, say, janitor.tidy_prefect, partial(janitor.tidy_mlflow, connection))
+            _watch(launcher, say, janitor.tidy_prefect, janitor.tidy_mlflow, settle_dead_runs)
         finally:
             connection_file().unlink(missing_ok=True)
             launcher.stop(workers)  # First, so that their runs can still tell the servers that they ended.
@@ -103,7 +104,8 @@ def work(pool: str, connection: Path | None, limit: int | None, say: Say) -> Non
             )
         catalogue.create_pools(None)
         start_worker(launcher, pool, settings, limit, log=False)
-        _watch(launcher, say)
+        os.environ.update(settings)
+        _watch(launcher, say, settle_dead_runs)
 
 
 @contextmanager
@@ -130,7 +132,6 @@ def lasting_server() -> Iterator[dict[str, str]]:
 
 def _deploy(launcher: Launcher, settings: dict[str, str], gpu_limit: int | None) -> None:
     catalogue.create_pools(gpu_limit)
-    catalogue.create_automation()
     launcher.run("Deploying", catalogue.DEPLOY, settings)
 
 

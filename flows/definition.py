@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from prefect import Flow, tags
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from prefect.settings import temporary_settings
+from prefect.states import Failed
 
 from proofmark.tasks.servers import prefect_server
 
@@ -18,11 +19,28 @@ TAG = "proofmark"
 """Marks the runs that beat often enough to be given up for dead when they stop."""
 HEARTBEAT_SECONDS = 30
 
-_LIVE_OBJECTS = ("model", "data")
+_LIVE_OBJECTS = ("model", "data", "train_data")
+
+
+class _Unmet(Exception):
+    def __init__(self, message: str, result: object) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def failed(result: R, name: str, message: str) -> R:
+    """For a flow to return: Prefect records a failed state of this name, and a caller still gets the result."""
+    return cast(R, Failed(name=name, message=message, data=_Unmet(message, result)))
 
 
 class ProofmarkFlow(Flow[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._run(*args, **kwargs)
+        except _Unmet as unmet:
+            return unmet.result
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
         if FlowRunContext.get():  # A subflow stays on its parent's server.
             return super().__call__(*args, **kwargs)
         with (

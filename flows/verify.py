@@ -3,16 +3,19 @@
 from pathlib import Path
 from typing import Any
 
+from proofmark.components.condition import Condition
 from proofmark.components.plugins import trusting
-from proofmark.components.progress import progress
 from proofmark.components.reporting.result import Result
+from proofmark.components.subject import Subject
 from proofmark.conf.spec_file import SpecSource
 from proofmark.flows.definition import flow
+from proofmark.tasks.debiai import export_to_debiai
+from proofmark.tasks.dossier import write_dossier
 from proofmark.tasks.intake import check_format, load_model, prepare_data, select_methods
 from proofmark.tasks.reporting import assess, visualise
-from proofmark.tasks.run import open_run
+from proofmark.tasks.run import Run, open_run
 from proofmark.tasks.sweeps import clean_baseline
-from proofmark.tasks.verification import check_properties, verify_property, verify_samples
+from proofmark.tasks.verification import Properties, check_properties, solve_properties, verify_samples
 
 
 @flow
@@ -38,14 +41,26 @@ def verify(
         properties = check_properties(run, source)
         if run.spec.certificates:
             subject = check_format(run, source, prepare_data(run, run.spec.data, source, data))
-            select_methods(run, subject, [question.verifier for question in run.spec.certificates])
-            conditions.append(clean_baseline(subject))
-            for certificate in run.spec.certificates:
-                conditions += verify_samples(run, subject, certificate)
-        with progress("properties", len(properties)) as advance:
-            for question, network in properties:
-                verify_property(run, question, network)
-                advance(1)
+            select_verifiers(run, subject)
+            conditions = [clean_baseline(subject)]
+        conditions = prove(run, subject, conditions, properties)
         assess(run, subject, conditions, ("certificate",))
+        export_to_debiai(run)
         visualise(run, subject, conditions)
     return run.result
+
+
+def select_verifiers(run: Run, subject: Subject) -> None:
+    if run.spec.certificates:
+        select_methods(run, subject, [question.verifier for question in run.spec.certificates])
+
+
+def prove(
+    run: Run, subject: Subject | None, conditions: list[Condition], properties: Properties
+) -> list[Condition]:
+    """The conditions so far, followed by the certificates'. The properties' verdicts go into the result."""
+    for certificate in run.spec.certificates:
+        assert subject is not None
+        conditions = conditions + verify_samples(run, subject, certificate)
+    write_dossier(run, properties, solve_properties(run, properties), subject, conditions)
+    return conditions

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 import httpx
+import psutil
 
 BIN = Path(sys.executable).parent
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
@@ -85,6 +86,9 @@ class Stack:
             return state["type"] in (*types, *FINAL) and state
 
         return self.until(reached)
+
+    def processes(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
 
     def online(self, pool):
         workers = self.post(f"/work_pools/{pool}/workers/filter")

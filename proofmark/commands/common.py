@@ -10,6 +10,8 @@ import typer
 import proofmark
 
 if TYPE_CHECKING:
+    from proofmark.components.reporting.result import Result
+    from proofmark.conf.spec import Spec
     from proofmark.conf.spec_file import SpecSource
 
 UNMET, BAD_INPUT, OUR_FAILURE = 1, 2, 3
@@ -26,18 +28,32 @@ TrustCode = Annotated[
 ]
 
 
-def run_flow(flow: str, spec: SpecSource, out: Path | None, trust_code: bool) -> None:
+def checked_spec(source: SpecSource, trust_code: bool) -> Spec:
     from proofmark.components.plugins import trusting
-    from proofmark.components.reporting.folder import refuse_occupied
     from proofmark.conf.spec_file import load_spec
 
     with trusting(trust_code):
-        load_spec(spec).require_work_for(flow)
+        return load_spec(source)
+
+
+def run_flow(flow: str, spec: SpecSource, out: Path | None, trust_code: bool) -> None:
+    conclude(start_flow(flow, spec, out, trust_code))
+
+
+def start_flow(flow: str, spec: SpecSource, out: Path | None, trust_code: bool, **options: object) -> Result:
+    """What can be refused is refused before anything heavy loads."""
+    from proofmark.components.reporting.folder import refuse_occupied
+
+    checked_spec(spec, trust_code).require_work_for(flow)
     if out is not None:
         refuse_occupied(out)
+    return getattr(proofmark, flow)(spec, out, trust_code, **options)
 
-    from proofmark.terminal import show_result
 
-    result = getattr(proofmark, flow)(spec, out, trust_code)
+def conclude(result: Result) -> None:
+    from proofmark.terminal import say, show_result
+
+    for line in result.audit.summary if result.audit else ():
+        say(line)
     show_result(result)
     raise typer.Exit(0 if result.passed else UNMET)

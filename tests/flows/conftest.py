@@ -4,11 +4,10 @@ import time
 
 import httpx
 import numpy as np
-import onnx
 import pytest
 from known_models import FIVE_X, FIVE_Y
-from onnx import TensorProto, helper, numpy_helper
 from running_stack import BIN, Stack, free_port
+from threshold_file import save_threshold
 
 
 @pytest.fixture(scope="session")
@@ -35,14 +34,26 @@ def prefect_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stack(tmp_path_factory):
+def shared_stack(tmp_path_factory):
+    shared = Stack(tmp_path_factory.mktemp("stack"))
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture
+def stack(shared_stack):
     """`proofmark up` with no gpu worker. Tests that use it are marked `xdist_group("stack")`."""
-    running = Stack(tmp_path_factory.mktemp("stack"))
-    try:
-        running.up("--no-gpu-worker")
-        yield running
-    finally:
-        running.stop()
+    if shared_stack.process is None or shared_stack.process.poll() is not None:
+        shared_stack.up("--no-gpu-worker")
+    return shared_stack
+
+
+@pytest.fixture
+def beside_stack(stack, monkeypatch):
+    """Flows called from this process find the stack through PROOFMARK_HOME alone."""
+    monkeypatch.setenv("PROOFMARK_HOME", str(stack.home))
+    monkeypatch.setenv("PROOFMARK_SERVED_ARTIFACTS", "")
+    return stack
 
 
 @pytest.fixture
@@ -63,13 +74,7 @@ def command(tmp_path):
 @pytest.fixture
 def threshold_files(tmp_path):
     """The threshold model, its five points, and a property that holds and one that does not."""
-    weights = [numpy_helper.from_array(np.float32(v), n) for n, v in (("w", [[1, -1]]), ("b", [-0.5, 0.5]))]
-    x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["n", k]) for n, k in (("x", 1), ("y", 2)))
-    graph = helper.make_graph(
-        [helper.make_node("Gemm", ["x", "w", "b"], ["y"])], "threshold", [x], [y], weights
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    onnx.save(model, tmp_path / "model.onnx")
+    save_threshold(tmp_path / "model.onnx")
     np.savez(tmp_path / "five.npz", x=np.float32(FIVE_X), y=FIVE_Y)
     for name, low in (("holds", 0.6), ("fails", 0.4)):
         declared = "".join(f"(declare-const {one} Real)\n" for one in ("X_0", "Y_0", "Y_1"))

@@ -81,7 +81,8 @@ def test_the_deployments_run_on_a_worker(command, prefect_server, threshold_file
     prefect("work-pool", "create", "cpu", "--type", "process")
     prefect("deploy", "--all", cwd=Path(__file__).parents[2])
     deployments = httpx.post(f"{prefect_server['PREFECT_API_URL']}/deployments/filter").json()
-    assert sorted(one["name"] for one in deployments) == ["evaluate", "improve", "verify"]
+    assert {one["name"] for one in deployments} >= {"evaluate", "improve", "verify", "audit", "audit-custom"}
+    assert httpx.get(f"{prefect_server['PREFECT_API_URL']}/work_pools/gpu").json()["concurrency_limit"] == 1
 
     spec = write_spec(tmp_path, threshold_files | {"attacks": [{"method": "pgd", "eps": 0.1}]})
     prefect(

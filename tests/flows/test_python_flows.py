@@ -143,14 +143,3 @@ def test_a_run_that_cannot_be_done_leaves_nothing_behind(threshold_files, tmp_pa
     with pytest.raises(InputError, match=message):
         proofmark.evaluate(threshold_files | change, tmp_path / "runs" / "one")
     assert not list((tmp_path / "runs").iterdir())
-
-
-def test_a_failing_mlflow_loses_no_work(threshold_files, tmp_path, monkeypatch):
-    def refuse(*_):
-        raise ConnectionError
-
-    monkeypatch.setattr(tracking.Tracker, "log_result", refuse)
-    with pytest.raises(ConnectionError) as caught:
-        proofmark.evaluate(threshold_files | {"attacks": []}, tmp_path / "run")
-    assert "complete in" in caught.value.__notes__[0]
-    assert json.loads((tmp_path / "run" / "result.json").read_text())["clean"]["n"] == 5

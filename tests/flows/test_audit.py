@@ -1,0 +1,155 @@
+"""Audits of the threshold model, whose every figure is known, on the running stack."""
+
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from threshold_file import save_grid, save_threshold
+
+import proofmark
+from proofmark.components.assessment.requirements import Judgement
+from proofmark.components.errors import InputError, SoundnessError
+from proofmark.components.reporting.junit import write_junit
+from proofmark.components.reporting.result import Result
+from proofmark.tasks.baselines import AuditHistory
+
+pytestmark = pytest.mark.xdist_group("stack")
+
+
+@pytest.fixture
+def spec(beside_stack, threshold_files, tmp_path, request):
+    save_grid(tmp_path / "grid.npz")
+    return threshold_files | {
+        "name": request.node.name,
+        "device": "cpu",
+        "data": {"path": str(tmp_path / "grid.npz")},
+        "attacks": [{"method": "fgsm", "eps": 0.05}],
+    }
+
+
+def verdicts(result):
+    return {one.requirement: one.verdict for one in result.requirements}
+
+
+def last_state(stack, result):
+    run_id = stack.mlflow.get_run(result.mlflow_run_id).data.tags["prefect.flow_run_id"]
+    state = stack.get(f"/flow_runs/{run_id}")["state"]
+    return state["type"], state["name"]
+
+
+def events(stack, name):
+    chosen = {"resource": {"id": [f"proofmark.audit.{name}"]}, "order": "ASC"}
+    return stack.post("/events/filter", filter=chosen)["events"]
+
+
+def test_slow_decay_behind_an_alias_is_caught_against_the_pinned_baseline(stack, spec, tmp_path):
+    """Each version loses 4 more of 400 samples, which alone is noise (p = 0.125)."""
+    mlflow = stack.mlflow
+    mlflow.create_registered_model("decaying")
+    store = mlflow.create_experiment("versions")
+    spec |= {"model": {"path": "models:/decaying@live", "input_range": [0, 1]}}
+
+    def audit_of(threshold, **options):
+        save_threshold(tmp_path / "model.onnx", threshold)
+        run = mlflow.create_run(store).info
+        mlflow.log_artifact(run.run_id, tmp_path / "model.onnx", "model")
+        version = mlflow.create_model_version("decaying", f"{run.artifact_uri}/model", run.run_id)
+        mlflow.set_registered_model_alias("decaying", "live", version.version)
+        return proofmark.audit(spec, **options)
+
+    first, noise, decayed = audit_of(0.5), audit_of(0.51), audit_of(0.53)
+    assert [one.clean["accuracy"] for one in (first, noise, decayed)] == [1, 0.99, 0.97]
+    assert first.audit.pinned and first.audit.baseline is None
+    assert noise.passed and not noise.audit.pinned and noise.audit.changed == ["model"]
+    assert decayed.audit.baseline == noise.audit.baseline == first.mlflow_run_id
+    (regression,) = decayed.audit.regressions
+    assert (regression.method, regression.p_value) == ("clean", pytest.approx(2 / 2**12))
+    assert regression.paired and not decayed.passed
+    assert last_state(stack, noise) == ("COMPLETED", "Completed")
+    assert last_state(stack, decayed) == ("FAILED", "Regressed")
+    assert ElementTree.parse(decayed.folder / "junit.xml").find("testsuite").get("failures") == "1"
+
+    moved = proofmark.audit(spec, rebaseline=True)
+    assert moved.passed and moved.audit.regressions
+    assert AuditHistory(spec["name"]).baseline() == moved.mlflow_run_id
+
+    sent = stack.until(lambda: len(found := events(stack, spec["name"])) == 4 and found)
+    assert [one["event"].rpartition(".")[2] for one in sent] == ["passed", "passed", "failed", "passed"]
+    assert sent[2]["payload"]["changed"] == ["model"]
+    experiment = mlflow.get_experiment_by_name(spec["name"]).experiment_id
+    (trend,) = mlflow.search_runs([experiment], "attributes.run_name = 'trend'")
+    history = mlflow.get_metric_history(trend.info.run_id, "clean/accuracy")
+    assert [(one.step, one.value) for one in history] == [(1, 1), (2, 0.99), (3, 0.97), (4, 0.97)]
+
+
+def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(stack, spec, tmp_path):
+    full = spec | {
+        "certificates": [{"method": "interval", "eps": 0.05}],
+        "properties": [{"vnnlib": str(tmp_path / "holds.vnnlib")}],
+        "requirements": [{"level": 0.05, "at_least": 0.8}, {"method": "interval", "at_least": 0.8}],
+    }
+    unmet = proofmark.audit(
+        full | {"requirements": [{"method": "interval", "at_least": 0.99}]}, rebaseline=True
+    )
+    assert not unmet.audit.pinned and last_state(stack, unmet) == ("FAILED", "Unmet")
+
+    first = proofmark.audit(full)
+    assert {(one.method, one.value) for one in first.measurements} == {
+        ("fgsm", 0.9),
+        ("worst", 0.9),
+        ("interval", 0.9),
+    }
+    assert list(verdicts(first).values()) == ["meets"] * 3 and first.audit.pinned
+
+    save_grid(tmp_path / "grid.npz", 380)
+    weaker = proofmark.audit(spec | {"attacks": [{"method": "fgsm", "eps": 0.05, "target": 0}]})
+    assert weaker.audit.changed == ["data", "spec"] and not weaker.audit.regressions
+    assert not any(one.paired for one in weaker.audit.differences)
+    lost = " ".join(name for one in weaker.audit.not_compared for name in one.figures)
+    assert all(word in lost for word in ("fgsm", "worst", "interval", "holds.vnnlib"))
+    assert weaker.verdict == "undetermined"
+
+    with pytest.raises(InputError, match="not the MLflow run of a finished audit"):
+        AuditHistory(spec["name"]).pin("0" * 32)
+    (next(stack.home.glob(f"artifacts/**/{first.mlflow_run_id}/artifacts")) / "samples.parquet").unlink()
+    assert verdicts(proofmark.audit(spec)) == {"comparable with the baseline": "undetermined"}
+
+
+def test_a_sample_both_proven_and_broken_fails_the_audit(stack, spec, monkeypatch):
+    from proofmark.flows import audit as flow
+
+    def unsound(*arguments):
+        conditions = prove(*arguments)
+        conditions[-1].rows["correct"] = np.True_
+        return conditions
+
+    prove = flow.prove
+    monkeypatch.setattr(flow, "prove", unsound)
+    with pytest.raises(SoundnessError):
+        proofmark.audit(spec | {"certificates": [{"method": "interval", "eps": 0.05}]})
+    assert stack.until(lambda: events(stack, spec["name"]))[0]["event"] == "proofmark.audit.failed"
+
+
+def test_ci_gets_exit_code_1_and_a_junit_file(stack, spec, command, tmp_path):
+    earlier = proofmark.evaluate(spec, tmp_path / "release")
+    save_threshold(tmp_path / "model.onnx", 0.6)
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec | {"audit": {"baseline": "release"}}))
+    done = command("audit", "spec.yaml", "--junit", "ci/audit.xml", env=stack.env)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert earlier.mlflow_run_id in done.stdout and "The model changed" in done.stdout
+    failed = ElementTree.parse(tmp_path / "ci" / "audit.xml").findall(".//testcase[failure]")
+    assert "no worse than the baseline (clean accuracy)" in [one.get("name") for one in failed]
+
+    assert command("audit", "gone.yaml", "--junit", "ci/audit.xml", env=stack.env).returncode == 2
+    assert "gone.yaml" in ElementTree.parse(tmp_path / "ci" / "audit.xml").find(".//error").get("message")
+
+
+def test_junit_keeps_any_name_as_text_and_fails_what_is_undetermined(tmp_path):
+    judged = [
+        Judgement(requirement="<a\x00&>", verdict=one, reason="]]>") for one in ("meets", "undetermined")
+    ]
+    write_junit(Result(flow="audit", name='"\x1b', mlflow_run_id="", requirements=judged), tmp_path / "j.xml")
+    suite = ElementTree.parse(tmp_path / "j.xml").find("testsuite")
+    assert (suite.get("tests"), suite.get("failures")) == ("3", "1")
+    assert suite.find("testcase[failure]").get("name") == "<a\ufffd&>"

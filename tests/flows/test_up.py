@@ -1,0 +1,158 @@
+"""`proofmark up` and what runs on it, as real processes. The last test stops the stack."""
+
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import mkdtemp
+
+import httpx
+import psutil
+import pytest
+from threshold_file import save_grid
+from typer.testing import CliRunner
+
+from proofmark.cli import app
+from proofmark.components.errors import InputError
+from proofmark.conf.stack import running_stack
+from proofmark.deployments.catalogue import DEAD_RUNS
+from proofmark.tasks.servers import local_store, tracking_uri
+
+pytestmark = pytest.mark.xdist_group("stack")
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+
+
+def still_alive(processes):
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            alive += [process] if process.status() != psutil.STATUS_ZOMBIE else []
+    return alive
+
+
+def test_it_serves_loopback_only_and_keeps_its_password(beside_stack):
+    stack, password = beside_stack, beside_stack.connection["password"]
+    listening = [
+        one for each in stack.processes() for one in each.net_connections() if one.status == "LISTEN"
+    ]
+    assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+
+    found = stack.get("/deployments/name/evaluate/evaluate")
+    start = f"{stack.connection['prefect']}/api/deployments/{found['id']}/create_flow_run"
+    foreign = {"Origin": "http://elsewhere.example"}
+    assert httpx.post(start, json={}, headers=foreign).status_code == 401
+    asked = httpx.options(start, headers=foreign | {"Access-Control-Request-Method": "POST"})
+    assert "access-control-allow-origin" not in asked.headers
+    create = f"{stack.connection['mlflow']}/api/2.0/mlflow/experiments/create"
+    assert httpx.post(create, json={"name": "foreign"}, headers=foreign).status_code == 403
+
+    for file in (stack.connection_file, stack.home / "stack" / "login"):
+        assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    public = [file.read_text() for file in (stack.output, *stack.home.glob("stack/*.log"))]
+    assert password not in " ".join([*public, *(word for one in stack.processes() for word in one.cmdline())])
+
+
+def test_a_second_start_only_says_where_it_is(beside_stack, tmp_path, monkeypatch):
+    said = invoke("up")
+    assert "already running" in said and beside_stack.connection["prefect"] in said
+    monkeypatch.setenv("PROOFMARK_HOME", str(tmp_path))
+    with pytest.raises(InputError, match=r"already in use.*--port"):
+        invoke("up", *beside_stack.ports)
+
+
+def test_the_users_own_store_wins(beside_stack, monkeypatch):
+    assert tracking_uri() == beside_stack.connection["mlflow"]
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///own.db")
+    assert tracking_uri() == "sqlite:///own.db"
+
+
+def test_schedules_are_added_listed_and_removed(beside_stack, tmp_path):
+    spec, other = tmp_path / "weld.yaml", tmp_path / "other.yaml"
+    for file in (spec, other):
+        file.write_text("name: a/<weld>")
+    for cron in ("0 3 1 * *", "0 3 1 * *", "30 4 2 * *"):
+        invoke("schedule", spec, "--cron", cron, "--timezone", "Europe/Paris")
+    assert sorted(invoke("schedule", "--list").splitlines()) == [
+        f'a__weld_  "{cron}" Europe/Paris  {spec}' for cron in ("0 3 1 * *", "30 4 2 * *")
+    ]
+    ours = {"tags": {"all_": ["scheduled"]}}
+    run = beside_stack.until(lambda: beside_stack.post("/flow_runs/filter", deployments=ours))[0]
+    assert (run["parameters"]["spec"], run["work_pool_name"]) == (str(spec), "cpu")
+
+    for arguments, message in [
+        ((other, "--cron", "0 3 * * *"), "share one baseline"),
+        ((spec, "--cron", "nightly"), "not a cron schedule"),
+        (("--remove", "weld"), "not scheduled"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            invoke("schedule", *arguments)
+    invoke("schedule", "--remove", "a/<weld>")
+    assert invoke("schedule", "--list") == "No audit is scheduled.\n"
+
+
+def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(stack, threshold_files, tmp_path):
+    save_grid(tmp_path / "five.npz")
+    endless = {"name": "killed", "device": "cpu", "attacks": [{"method": "pgd", "eps": 0.01, "steps": 10**7}]}
+    (automation,) = stack.post("/automations/filter", automations={"name": {"any_": [DEAD_RUNS.name]}})
+    usual = DEAD_RUNS.model_dump(mode="json")
+    stack.api.put(
+        f"/automations/{automation['id']}", json=usual | {"trigger": usual["trigger"] | {"within": 10}}
+    )
+    try:
+        run = stack.start("evaluate/evaluate", spec=threshold_files | endless)
+        running = {
+            "flow_runs": {"id": {"any_": [run]}},
+            "task_runs": {"state": {"type": {"any_": ["RUNNING"]}}},
+        }
+        stack.until(lambda: stack.post("/task_runs/filter", **running))
+        worker = next(one for one in stack.processes() if "worker" in one.cmdline())
+        for process in (worker, *worker.children(recursive=True)):
+            process.kill()
+        state = stack.wait(run)
+    finally:
+        stack.api.put(f"/automations/{automation['id']}", json=usual).raise_for_status()
+    assert (state["type"], state["message"]) == ("CRASHED", DEAD_RUNS.actions[0].message)
+    stack.until(lambda: not stack.post("/task_runs/filter", **running))
+    experiment = stack.mlflow.get_experiment_by_name("killed").experiment_id
+    stack.until(lambda: stack.mlflow.search_runs([experiment])[0].info.status == "KILLED")
+    assert "cpu worker stopped, and was started again" in stack.output.read_text()
+
+
+def test_it_survives_sigkill_and_comes_back_with_logins(beside_stack, tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    def log_file(client, experiment):
+        run_id = client.create_run(experiment).info.run_id
+        client.log_text(run_id, "kept", "note.txt")
+        return run_id
+
+    def read_file(client, run_id):
+        return Path(client.download_artifacts(run_id, "note.txt", mkdtemp(dir=tmp_path))).read_text()
+
+    stack, processes = beside_stack, beside_stack.processes()
+    served = stack.mlflow.create_experiment("made with the server")
+    stack.process.kill()
+    stack.process.wait()
+    while still_alive(processes):
+        time.sleep(0.2)
+    assert running_stack() is None and tracking_uri() == local_store()
+    with pytest.raises(InputError, match="No Prefect server is running"):
+        invoke("schedule", "--list")
+    offline = MlflowClient(tracking_uri())
+    alone = offline.create_experiment("made without it", (stack.home / "artifacts").as_uri())
+    written = [log_file(offline, experiment) for experiment in (served, alone)]
+
+    stack.up("--host", "127.0.0.1", "--no-cpu-worker", "--no-gpu-worker")
+    search = f"{stack.connection['mlflow']}/api/2.0/mlflow/experiments/search?max_results=1"
+    assert (httpx.get(search).status_code, httpx.get(search, auth=stack.login).status_code) == (401, 200)
+    assert httpx.post(f"{stack.connection['prefect']}/api/flow_runs/filter").status_code == 401
+    for name in ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"):
+        monkeypatch.setenv(name, "")
+    online = MlflowClient(tracking_uri())
+    assert [read_file(online, run_id) for run_id in (*written, log_file(online, alone))] == ["kept"] * 3
+
+    processes = stack.processes()
+    assert stack.stop() == 0 and not still_alive(processes) and not stack.connection_file.exists()
