@@ -17,7 +17,7 @@ from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import Batch
 from proofmark.components.dossier.declared import compared
 from proofmark.components.dossier.filing import Filing
-from proofmark.components.dossier.frozen import Frozen
+from proofmark.components.dossier.frozen import Frozen, plainest
 from proofmark.components.dossier.manifest import CENTRES, DOMAIN, DOSSIER
 from proofmark.components.dossier.refutation import Replayed, replay_examples
 from proofmark.components.dossier.regions import BYTES_PER_INPUT, Surroundings, save_domain
@@ -60,7 +60,9 @@ def file_certificates(
     frozen, model = None, ModelRecord(version_hash=filing.version_hash, preprocessing=filing.preprocessing)
     linear = False
     if any(conditions[number].alpha is None for _, number in asked):
-        frozen, model = filing.export(subject.model.graph(), "with-preprocessing", filing.preprocessing)
+        frozen, model = filing.export(
+            plainest(subject.model.graph()), "with-preprocessing", filing.preprocessing
+        )
         linear = _is_piecewise_linear(frozen, subject, [questions[entry] for entry, _ in asked])
     inputs, outputs = prod(subject.data.shape), subject.judge.outputs(subject.data.batch(slice(1)).x).shape[1]
     files = filing.settings.vnnlib_files

@@ -11,9 +11,23 @@ from torch import Tensor
 
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.model import Model
-from proofmark.components.models.onnx_edits import inputs_of
+from proofmark.components.models.onnx_edits import ending_at, inputs_of
 from proofmark.components.models.onnx_runtime import OnnxRuntime
 from proofmark.components.verification.graph.importer import declared_shape
+
+
+def plainest(proto: ModelProto) -> ModelProto:
+    """Without the closing Reshape where it changes nothing, since some verifiers read none there."""
+    *inner, last = proto.graph.node
+    if last.op_type != "Reshape" or not any(
+        node.op_type == "Gemm" and last.input[0] in node.output for node in inner
+    ):
+        return proto
+    plain = ending_at(proto, last.input[0])
+    plain.graph.output[0].type.CopyFrom(proto.graph.output[0].type)
+    for tensor in [tensor for tensor in plain.graph.initializer if tensor.name == last.input[1]]:
+        plain.graph.initializer.remove(tensor)
+    return plain
 
 
 class Frozen:

@@ -76,7 +76,7 @@ def test_certificates_get_a_record_for_each_sample_and_budget(tmp_path):
         about = declared[0]["region"] | declared[0]["model"]
         assert hashlib.sha256((folder / about[file]).read_bytes()).hexdigest() == about[digest]
     assert len(table(folder / "dossier/regions.csv")) == 20
-    assert [row["weights"] for row in table(folder / "dossier/methods.csv")] == ["6"] * 4
+    assert [row["weights"] for row in table(folder / "dossier/methods.csv")] == ["4"] * 4
     assert "It is not a conformity assessment" in (folder / "dossier/index.html").read_text()
 
 
