@@ -7,10 +7,11 @@ from pydantic import Field
 
 from proofmark.components.assessment.metric import Mean, Rows, Summed, Sums
 from proofmark.components.registry import Needs
+from proofmark.components.settings import ANY_DATA
 
 
 class Loss(Summed):
-    needs: ClassVar[Needs] = Needs(problems=("classification",))
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=("classification",))
     higher_is_better: ClassVar[bool] = False
     lowest: ClassVar[float] = 0
 

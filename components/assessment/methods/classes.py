@@ -8,10 +8,11 @@ from pydantic import NonNegativeInt
 
 from proofmark.components.assessment.metric import Rows, Summed, Sums
 from proofmark.components.registry import Needs
+from proofmark.components.settings import ANY_DATA
 
 
 class OverClasses(Summed):
-    needs: ClassVar[Needs] = Needs(problems=("classification",))
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=("classification",))
     share: ClassVar[bool] = True
 
     positive: NonNegativeInt | None = None

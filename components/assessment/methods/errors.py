@@ -56,6 +56,7 @@ class RootMeanSquaredError(Error):
 class TargetRate(Proportion):
     """The share of samples that a targeted attack brings to its target."""
 
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=("classification",))
     column: ClassVar[str] = "reached_target"
     higher_is_better: ClassVar[bool] = False
     method: str = "target_rate"
@@ -64,6 +65,7 @@ class TargetRate(Proportion):
 class MedianDistance(Metric):
     """The median size of the smallest breaking change found, over the samples that are correct when clean."""
 
+    needs: ClassVar[Needs] = Needs(problems=("classification",))
     lowest: ClassVar[float] = 0
     method: str = "median_distance"
 

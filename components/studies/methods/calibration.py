@@ -16,7 +16,7 @@ from proofmark.components.data.sampling import split
 from proofmark.components.errors import InputError
 from proofmark.components.lazy import torch
 from proofmark.components.registry import Needs
-from proofmark.components.settings import Number
+from proofmark.components.settings import ANY_DATA, Number
 from proofmark.components.studies.statistics import (
     fit_temperature,
 )
@@ -34,7 +34,7 @@ _METRICS = ("ece", "nll", "brier")
 class Calibration(Study):
     """Fits one temperature on part of the clean data, and reports on the rest: clean and under each perturbation."""
 
-    needs: ClassVar[Needs] = Needs(problems=("classification",))
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=("classification",))
     quantities: ClassVar[tuple[str, ...]] = tuple(
         f"{way}_{name}" for way in ("unscaled", "scaled") for name in _METRICS
     )

@@ -15,8 +15,8 @@ from proofmark.components.assessment.estimates import View
 from proofmark.components.assessment.metric import Metric
 from proofmark.components.errors import InputError
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
-from proofmark.components.registry import by_name
-from proofmark.components.settings import format_level
+from proofmark.components.registry import Needs, by_name
+from proofmark.components.settings import ANY_DATA, format_level
 from proofmark.components.studies.study import Cell, Outcome, Study
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ MOST_COMBINATIONS = 500
 class Combinations(Study):
     """Perturbations applied one after another, ranked by their impact on the first metric."""
 
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA)
     quantities: ClassVar[tuple[str, ...]] = ("interaction",)
     reports_metrics: ClassVar[bool] = True
     reads_sweeps: ClassVar[bool] = True

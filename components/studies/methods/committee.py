@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from proofmark.components.models.settings import ModelSettings
-from proofmark.components.settings import Number, OneOrMany
+from proofmark.components.registry import Needs
+from proofmark.components.settings import ANY_DATA, Number, OneOrMany
 from proofmark.components.studies.statistics import (
     AVERAGE,
     SEPARATION,
@@ -28,6 +29,7 @@ _MOST_LISTED = 1000
 class Committee(Study):
     """Vote entropy, or variance for regression. It marks likely errors, and the samples to label first."""
 
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA)
     shares: ClassVar[tuple[str, ...]] = ("unanimity", "disagreement_auroc")
     quantities: ClassVar[tuple[str, ...]] = ("disagreement",)
     method: str = "committee"

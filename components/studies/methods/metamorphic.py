@@ -16,8 +16,8 @@ from proofmark.components.models.guards import blamed
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.plugins import Function, resolve
-from proofmark.components.registry import by_name
-from proofmark.components.settings import AnyCase, Level, Levels, OneOrMany
+from proofmark.components.registry import Needs, by_name
+from proofmark.components.settings import ANY_DATA, AnyCase, Level, Levels, OneOrMany
 from proofmark.components.studies.statistics import (
     SHARE,
 )
@@ -26,7 +26,7 @@ from proofmark.components.studies.study import Outcome, Plot, Study
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from proofmark.components.data.dataset import Batch
+    from proofmark.components.data.dataset import Batch, Dataset
     from proofmark.components.studies.bench import Bench
     from proofmark.components.subject import Subject
 
@@ -36,6 +36,7 @@ _ALL = "all inputs"
 class Metamorphic(Study):
     """Stability: the share of inputs whose answer to a transformed input is the expected transform of the answer."""
 
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA)
     shares: ClassVar[tuple[str, ...]] = ("stability", "accuracy")
     method: str = "metamorphic"
 
@@ -78,6 +79,11 @@ class Metamorphic(Study):
     @property
     def functions(self) -> Sequence[str | None]:
         return self.transform, self.expect
+
+    def obstacle(self, data: Dataset) -> str | None:
+        if data.kind == "text" and (self.negate or self.transform):
+            return "On text, the input transform must be a perturbation."
+        return super().obstacle(data)
 
     def run(self, bench: Bench) -> Outcome:
         subject, outcome = bench.subject, Outcome()

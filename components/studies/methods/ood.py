@@ -12,7 +12,7 @@ from proofmark.components.assessment.estimates import View
 from proofmark.components.assessment.metric import Metric, Rows
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.registry import Needs
-from proofmark.components.settings import OneOrMany
+from proofmark.components.settings import ANY_DATA, OneOrMany
 from proofmark.components.studies.statistics import (
     SEPARATION,
     false_positive_rate,
@@ -63,7 +63,7 @@ FIGURES = {
 class OutOfDistribution(Study):
     """AUROC, FPR95 and AUPRC of the largest probability and of the energy, against a set of unfamiliar inputs."""
 
-    needs: ClassVar[Needs] = Needs(problems=("classification",))
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=("classification",))
     shares: ClassVar[tuple[str, ...]] = tuple(FIGURES)
     method: str = "ood"
 

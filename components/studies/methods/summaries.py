@@ -14,7 +14,8 @@ from proofmark.components.assessment.metrics import Measurement, named
 from proofmark.components.errors import InputError
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
-from proofmark.components.settings import format_level
+from proofmark.components.registry import Needs
+from proofmark.components.settings import ANY_DATA, format_level
 from proofmark.components.studies.statistics import (
     SHARE,
     corruption_error,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 
 class Summary(Study):
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA)
     reads_sweeps: ClassVar[bool] = True
 
     def summarised(
