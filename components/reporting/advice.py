@@ -84,7 +84,8 @@ def _test_further(material: Material, focus: Step | None) -> Iterator[Advice]:
     if normed and plain and not _THOROUGH & {one.method for one in attacks}:
         yield Advice("Attack harder.", "A single attack can flatter a model. Add", "method: strong")
     if focus and focus.proven and focus.gap:
-        reason = f"Proofs and attacks are {wording.amount(focus.gap, focus.proven.metric)} apart. Try a longer timeout, with"
+        gap = wording.amount(focus.gap, focus.proven.metric)
+        reason = f"Proofs and attacks are {gap} apart. Try a longer timeout, with"
         yield Advice("Narrow the open gap.", reason, "method: auto")
     if not material.result.requirements and not material.plan.unjudged:
         yield Advice(

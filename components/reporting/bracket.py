@@ -134,9 +134,10 @@ def distance_charts(material: Material) -> Iterator[Chart]:
 
 def _median(method: str, distances: np.ndarray) -> str:
     tried = distances[distances > 0]
-    broken = f"{wording.spoken(method)} broke {np.isfinite(tried).sum():,} of {wording.counted(len(tried), 'correct sample')}"
+    correct = wording.counted(len(tried), "correct sample")
+    broken = f"{wording.spoken(method)} broke {np.isfinite(tried).sum():,} of {correct}"
     median = np.median(tried) if len(tried) else np.inf
-    return f"{broken}, half of them within {median:.3g}." if np.isfinite(median) else f"{broken}."
+    return f"{broken}. Half of all those break within {median:.3g}." if np.isfinite(median) else f"{broken}."
 
 
 def smoothing_charts(material: Material) -> Iterator[Chart]:

@@ -38,8 +38,8 @@ def against_clean(title: str, rows: Sequence[Bar], clean: Measurement, most: int
 def rankings(material: Material) -> Iterator[Bars]:
     if (clean := material.clean) is None:
         return
-    metric = wording.spoken(clean.metric)
-    note = f"The dashed line is the clean {metric}, {wording.figure(clean.value, clean.metric)}. Black lines are 95% intervals."
+    metric, value = wording.spoken(clean.metric), wording.figure(clean.value, clean.metric)
+    note = f"The dashed line is the clean {metric}, {value}. Black lines are 95% intervals."
     if rows := [
         bar(
             wording.spoken(one.method),

@@ -157,4 +157,4 @@ class Record:
         studied = {one.method for one in self._result.studies}
         yield from (words for study, words in _STUDIES.items() if study not in studied)
         yield "Levels and budgets between or beyond those listed. Lines in the charts only join the measured dots."
-        yield "Poisoned training data, theft of the model, leaks of private data, and attacks made in the physical world."
+        yield "Poisoned training data, leaks of private data, and attacks made in the physical world."

@@ -112,7 +112,8 @@ def harms(material: Material, brackets: Sequence[Bracket]) -> Iterator[str]:
     for one in strongest_attacks(material, brackets)[:1]:
         yield _attack(one, material.clean)
     for one in material.measured("attack", "median_distance")[: not brackets]:
-        yield f"The median change that {wording.spoken(one.method)} needs for a wrong answer is {one.value:.3g} in {wording.norm_name(one.norm)}."
+        distance = f"{one.value:.3g} in {wording.norm_name(one.norm)}"
+        yield f"The median change that {wording.spoken(one.method)} needs for a wrong answer is {distance}."
     for one in material.ranking[:1]:
         metric, value = wording.spoken(one.metric), wording.figure(one.value, one.metric)
         if beyond_noise(one):

@@ -112,7 +112,8 @@ def test_in_chromium_it_fits_a_phone_prints_and_works_in_mlflows_sandbox(odd):
 
     source, complaints = Page(odd).source, []
     embed = """html => document.body.append(Object.assign(document.createElement("iframe"), {
-        sandbox: "allow-scripts", width: 900, height: 600, src: URL.createObjectURL(new Blob([html], {type: "text/html"}))
+        sandbox: "allow-scripts", width: 900, height: 600,
+        src: URL.createObjectURL(new Blob([html], {type: "text/html"}))
     }))"""
     with sync_playwright() as driver:
         tab = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
