@@ -15,7 +15,8 @@ from proofmark.components.data.dataset import Dataset
 from proofmark.components.defences.detectors import Detector, Distance, Scores
 from proofmark.components.defences.examples import in_memory, self_labelled
 from proofmark.components.defences.fitting import fit_detectors
-from proofmark.components.defences.watermark import Key, Triggers
+from proofmark.components.defences.key import Key
+from proofmark.components.defences.watermark import Triggers, triggers_of
 from proofmark.components.perturbations.draws import Draws
 from proofmark.components.perturbations.methods.weights import Pruning, Quantisation
 from proofmark.components.perturbations.scene import Scene
@@ -103,10 +104,8 @@ class Thief:
         return self_labelled(self.subject, self.own)
 
     def _guess(self, number: int, count: int) -> Triggers:
-        data = self.subject.data
-        return Key(f"guess {self.seed} {number}".encode()).triggers(
-            count, data.shape, len(data.classes), self.scene.domain
-        )
+        data, key = self.subject.data, Key(f"guess {self.seed} {number}".encode())
+        return triggers_of(key, count, data.shape, len(data.classes), self.scene.domain)
 
     def _valid(self, x: Tensor) -> Tensor:
         domain = self.scene.domain

@@ -8,11 +8,14 @@ import torch
 from defences.defence_kit import MLP, accuracy, digits, figures, fit, on_test_set, plain, study
 from scipy.stats import chisquare
 
-from proofmark.components.defences.watermark import Key, matches_needed
+from proofmark.components.defences.key import Key
+from proofmark.components.defences.watermark import matches_needed, triggers_of
 from proofmark.components.errors import InputError
 from proofmark.components.studies.methods.corruption_benchmark import CorruptionBenchmark
 from proofmark.components.studies.overlap import Benchmark, categories, overlaps, representatives
 from proofmark.components.threat import Domain
+from proofmark.conf.jobs.files import paths_in
+from proofmark.conf.spec_file import load_spec, save_spec
 
 SECRET = "correct horse battery staple"
 
@@ -33,7 +36,7 @@ def test_triggers_follow_from_the_key_alone(tmp_path):
     (tmp_path / "key").write_bytes(f"\ufeff{SECRET}\r\n".encode())
     arguments = (1000, (3, 20, 30), 7, Domain(-1, 1))
     first, again, other = (
-        key.triggers(*arguments) for key in (Key(SECRET.encode()), Key.read(tmp_path / "key"), Key(b"x"))
+        triggers_of(key, *arguments) for key in (Key(SECRET.encode()), Key.read(tmp_path / "key"), Key(b"x"))
     )
     assert (
         torch.equal(first.x, again.x) and torch.equal(first.y, again.y) and not torch.equal(first.y, other.y)
@@ -51,7 +54,7 @@ def test_bad_keys_and_open_ranges(tmp_path):
         with pytest.raises(InputError, match=message):
             Key.read(tmp_path / name)
     with pytest.raises(InputError, match="both ends"):
-        Key(b"x").triggers(20, (3,), 2, Domain())
+        triggers_of(Key(b"x"), 20, (3,), 2, Domain())
 
 
 def test_only_the_marked_model_under_its_own_key_passes(marked, tmp_path):
@@ -93,6 +96,17 @@ def test_removal_ambiguity_and_evasion(marked, tmp_path, gradients):
     assert SECRET not in found.model_dump_json() + trained.studies[0].model_dump_json() and not list(
         tmp_path.iterdir()
     )
+
+
+def test_a_spec_holds_the_commitment_and_sends_the_key_nowhere(tmp_path):
+    (key := tmp_path / "key.txt").write_text(SECRET)
+    entry = {"method": "watermark", "key_file": str(key)}
+    spec = load_spec({"train": entry, "studies": [entry]})
+    assert not list(paths_in(spec.model_dump())) and spec.train[0].commitment == Key.read(key).commitment
+    save_spec(spec, tmp_path / "spec.yaml")
+    key.unlink()
+    assert SECRET not in (tmp_path / "spec.yaml").read_text()
+    assert load_spec(tmp_path / "spec.yaml").train == spec.train
 
 
 def test_a_mark_that_did_not_take_is_called_out(marked):

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from proofmark.components.assessment.estimates import View
 from proofmark.components.assessment.metric import Rows
 from proofmark.components.data.sampling import split
-from proofmark.components.errors import InputError
+from proofmark.components.defences.key import Commitment, Key, KeyFile, TriggerCount
 from proofmark.components.lazy import torch
 from proofmark.components.registry import Needs
-from proofmark.components.settings import AnyCase, OneOrMany, SpecPath
+from proofmark.components.settings import OneOrMany
 from proofmark.components.studies.statistics import SHARE
 from proofmark.components.studies.study import Cell, Outcome, Plot, Study
 
@@ -35,11 +35,11 @@ class Watermark(Study):
     quantities: ClassVar[tuple[str, ...]] = ("watermark_p",)
     method: str = "watermark"
 
-    key_file: SpecPath
+    key_file: KeyFile
     """A file that holds the secret key. Only its path is recorded."""
-    commitment: Annotated[str, AnyCase, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    commitment: Commitment | None = None
     """The hash that was published when the mark was embedded. Any other key is then refused."""
-    triggers: Annotated[int, Field(ge=20, le=1000)] = 100
+    triggers: TriggerCount = 100
     tests: Annotated[tuple[Literal["removal", "ambiguity", "evasion"], ...], OneOrMany] = (
         "removal",
         "ambiguity",
@@ -49,16 +49,18 @@ class Watermark(Study):
     epochs: PositiveInt = 10
     """Of fine-tuning and of distillation."""
 
+    def obstacle(self, data: Dataset) -> str | None:
+        if "key_file" in self.model_fields_set:
+            Key.read(self.key_file, self.commitment)
+        return super().obstacle(data)
+
     def run(self, bench: Bench) -> Outcome:
         from proofmark.components.defences.theft import Thief, Variant
-        from proofmark.components.defences.watermark import Key, chance_of
+        from proofmark.components.defences.watermark import chance_of, triggers_of
 
-        key, subject, classes = Key.read(self.key_file), bench.subject, len(bench.subject.data.classes)
-        if self.commitment not in (None, key.commitment):
-            raise InputError(
-                f"The key of the study '{self.label}' is not the one that its commitment was made for."
-            )
-        triggers = key.triggers(self.triggers, subject.data.shape, classes, bench.scene.domain)
+        key, subject = Key.read(self.key_file, self.commitment), bench.subject
+        classes = len(subject.data.classes)
+        triggers = triggers_of(key, self.triggers, subject.data.shape, classes, bench.scene.domain)
         matched = triggers.matched(subject.judge.outputs(triggers.x))
         p, claim = chance_of(int(matched.sum()), self.triggers, classes), self._claim(matched, classes)
         outcome = Outcome(

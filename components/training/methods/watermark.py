@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 
+from proofmark.components.defences.key import Commitment, Key, KeyFile, TriggerCount
 from proofmark.components.lazy import torch
 from proofmark.components.registry import Needs
-from proofmark.components.settings import Number, SpecPath
+from proofmark.components.settings import Number
 from proofmark.components.studies.study import Cell, Outcome
 from proofmark.components.training.trainer import Lesson, Trainer
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from proofmark.components.training.course import Course, Trained
     from proofmark.components.training.session import Session, Step
 
-TriggerCount = Annotated[int, Field(ge=20, le=1000)]
 _EMBEDDED = 0.95
 _SAMPLES_PER_TRIGGER = 4
 
@@ -29,16 +29,23 @@ class WatermarkTraining(Trainer):
 
     needs: ClassVar[Needs] = Needs("gradients", problems=("classification",))
     method: str = "watermark"
-    key_file: SpecPath
+    key_file: KeyFile
     """A file that holds the secret key. Only its path is recorded."""
+    commitment: Commitment | None = Field(None, validate_default=True)
+    """The key's public hash. It is filled in, so that a saved spec or checkpoint never serves another key."""
     triggers: TriggerCount = 100
     steps: PositiveInt = 10
     """Attack steps for each batch."""
     learning_rate: Annotated[Number, Field(gt=0)] | None = 3e-3
     """Also from `model`: the rate for fine-tuning is too low to learn random labels."""
 
+    @field_validator("commitment")
+    @classmethod
+    def _commit(cls, given: str | None, info: ValidationInfo) -> str | None:
+        return given or (Key.read(info.data["key_file"]).commitment if "key_file" in info.data else None)
+
     def fit(self, network: nn.Module, course: Course) -> Trained:
-        from proofmark.components.defences.watermark import Key, matches_needed
+        from proofmark.components.defences.watermark import matches_needed
 
         triggers, trained = self._triggers(course), super().fit(network, course)
         matches, needed = (
@@ -50,7 +57,7 @@ class WatermarkTraining(Trainer):
                 f"The model learnt only {matches} of {self.triggers} triggers, and a claim needs {needed}. "
                 "Train for more epochs, or use a larger network."
             )
-        commitment = Key.read(self.key_file).commitment
+        commitment = self.commitment
         row: dict[str, Cell] = {
             "commitment": commitment,
             "triggers": self.triggers,
@@ -82,12 +89,10 @@ class WatermarkTraining(Trainer):
         )
 
     def _triggers(self, course: Course) -> Triggers:
-        from proofmark.components.defences.watermark import Key
+        from proofmark.components.defences.watermark import triggers_of
 
-        data = course.data
-        return Key.read(self.key_file).triggers(
-            self.triggers, data.shape, len(data.classes), course.constraints.domain(data)
-        )
+        key, data = Key.read(self.key_file, self.commitment), course.data
+        return triggers_of(key, self.triggers, data.shape, len(data.classes), course.constraints.domain(data))
 
 
 def _matches(network: nn.Module, triggers: Triggers) -> int:
