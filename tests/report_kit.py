@@ -3,6 +3,7 @@
 import base64
 import io
 from html.parser import HTMLParser
+from types import SimpleNamespace
 from xml.etree.ElementTree import TreeBuilder
 
 import numpy as np
@@ -18,7 +19,6 @@ from proofmark.components.reporting.report import write_report
 from proofmark.components.reporting.result import Result
 from proofmark.conf.spec_file import load_spec
 from proofmark.tasks.reporting import assess, plan_of
-from proofmark.tasks.run import Run
 
 KINDS = ("attack", "perturbation", "certificate")
 
@@ -38,7 +38,7 @@ def measured(folder, subject, spec=None, kinds=KINDS, **content):
     for question in spec.certificates if "certificate" in kinds else ():
         conditions += question.certify(subject, domain)
     result = Result(flow="audit", name=spec.name, mlflow_run_id="0", folder=folder)
-    assess.fn(Run(spec, result, None, folder), subject, conditions, kinds)
+    assess.fn(SimpleNamespace(spec=spec, result=result), subject, conditions, kinds)
     return Material(result, plan_of(spec, result), subject, conditions)
 
 
