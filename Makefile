@@ -5,7 +5,7 @@ VIEW := build/view
 PEERS := eagerpy foolbox==3.3.4 pyautoattack==0.2.0 torchattacks==3.5.1 \
 	imagecorruptions imageio kornia kornia_rs lazy_loader opencv-python-headless scikit-image tifffile
 
-.PHONY: install demo test lint view peers
+.PHONY: install demo test lint view peers generated
 
 install: $(INSTALLED)
 
@@ -25,6 +25,11 @@ lint: install view
 	$(BIN)/ruff format --check .
 	cd $(VIEW) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p proofmark
 	cd $(VIEW) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+# The files that the code describes. Tests say when one is outdated.
+generated: install
+	$(BIN)/proofmark schema > docs/spec.schema.json
+	$(BIN)/proofmark formats docs/schemas
 
 # mypy and import-linter cannot follow setuptools' package-dir, so they read a tree of links.
 view:

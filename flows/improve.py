@@ -8,6 +8,7 @@ from proofmark.components.reporting.result import Result
 from proofmark.conf.spec_file import SpecSource
 from proofmark.flows.definition import flow
 from proofmark.tasks.contenders import conclude, measure_before, train_and_measure
+from proofmark.tasks.debiai import export_to_debiai
 from proofmark.tasks.registration import register_model
 from proofmark.tasks.reporting import visualise
 from proofmark.tasks.run import open_run
@@ -40,5 +41,6 @@ def improve(
         chosen = conclude(run, before, entries)
         if "registry" in run.spec.exports:
             register_model(run, materials)
+        export_to_debiai(run)
         visualise(run, chosen.subject, chosen.conditions)
     return run.result

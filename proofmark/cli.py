@@ -21,7 +21,7 @@ from proofmark.commands.common import (
     TrustCode,
     run_flow,
 )
-from proofmark.components.errors import InputError
+from proofmark.components.errors import InputError, Outage
 
 if TYPE_CHECKING:
     from proofmark.conf.spec_file import SpecSource
@@ -138,9 +138,9 @@ def main() -> None:
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
     try:
         app()
-    except InputError as error:
+    except (InputError, Outage) as error:
         print("Error:", error, *getattr(error, "__notes__", ()), file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else OUR_FAILURE)
     except Exception:
         traceback.print_exc()
         sys.exit(OUR_FAILURE)

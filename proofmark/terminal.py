@@ -15,6 +15,7 @@ from proofmark.components.settings import format_level
 
 if TYPE_CHECKING:
     from proofmark.components.reporting.result import Result
+    from proofmark.components.training.improvement import Improvement
     from proofmark.flows.check import Check
 
 MOST_ROWS = 20
@@ -43,6 +44,8 @@ def show_result(result: Result) -> None:
             [one.model_copy(update={"drop": None, "repeats": None}) for one in figures]
         ):
             show_table(list(detailed[0]), [list(cells.values()) for cells in detailed], MOST_STUDY_ROWS)
+    if result.improvement:
+        _show_improvement(result.improvement)
     for file in (file for study in result.studies for file in study.files):
         say(f"Written: {result.folder / file}")
     judged = sorted(result.requirements, key=lambda one: one.verdict == "meets")
@@ -53,7 +56,28 @@ def show_result(result: Result) -> None:
         show_table(["Verdict", "Requirement", "Found"], rows, MOST_ROWS)
     _warn(result.all_warnings)
     say(result.headline, _COLOURS[result.verdict] if judged else None)
+    if result.dossier:
+        say(f"Dossier: {result.folder / result.dossier.page}")
     say(f"Report: {result.report}")
+
+
+def _show_improvement(improvement: Improvement) -> None:
+    models = [one for one in (improvement.before, *improvement.after) if one]
+    cells: dict[tuple[str, str], dict[str, str]] = {}
+    for model in models:
+        for one in model.figures:
+            if one.kind != "attack" or one.method == "worst":
+                found = row(one)
+                key = f"{found['Method']} {found['Level']}".strip(), one.metric
+                cells.setdefault(key, {})[model.name] = f"{found['Value']} ({found['95% interval']})"
+    if len(models) > 1:
+        rows = [[*key, *(values.get(one.name, "") for one in models)] for key, values in cells.items()]
+        show_table(["Condition", "Metric", *(one.name for one in models)], rows, MOST_ROWS)
+    if len(improvement.after) > 1:
+        say(f"Chosen: {improvement.chosen}")
+    if entry := improvement.registered:
+        alias = f"with the alias {entry.aliases[0]}." if entry.aliases else f"with no alias. {entry.withheld}"
+        say(f"Registered as version {entry.version} of {entry.name}, {alias}")
 
 
 def show_check(check: Check) -> None:

@@ -1,6 +1,5 @@
 """Closing the loop: the models before and after, measured under the same conditions."""
 
-import re
 from copy import copy
 from pathlib import Path
 from typing import NamedTuple
@@ -9,15 +8,15 @@ from proofmark.components.comparison.difference import Difference
 from proofmark.components.comparison.paired import differences
 from proofmark.components.condition import Condition
 from proofmark.components.errors import InputError
-from proofmark.components.models.load import open_model
 from proofmark.components.reporting.result import Result
 from proofmark.components.subject import Subject
 from proofmark.components.training.export import MODEL_FILE
 from proofmark.components.training.improvement import Contender, Improvement
 from proofmark.components.training.trainer import Trainer
 from proofmark.conf.intake import for_own_model
+from proofmark.conf.jobs.training import plain_name
 from proofmark.conf.training import Materials
-from proofmark.tasks.intake import check_format, load_model, prepare_data, select_methods
+from proofmark.tasks.intake import check_format, load_model, open_file, prepare_data, select_methods
 from proofmark.tasks.reporting import assess
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
@@ -49,7 +48,7 @@ def train_and_measure(run: Run, trainer: Trainer, materials: Materials, trust_co
     spec = for_own_model(run.spec, materials.test)
     model = spec.model.model_copy(update={"path": result.folder / MODEL_FILE})
     own.spec = spec.model_copy(update={"model": model})
-    source = open_model(model, trust_code=False)
+    source = open_file(own, model)
     subject = check_format(own, source, materials.test)
     conditions, kinds = sweep_all(own, subject), ["attack", "perturbation"]
     if trainer in run.spec.train:
@@ -108,7 +107,7 @@ def _aside(run: Run, name: str) -> Run:
     """The same run, with a result and a folder for one model."""
     models = run.result.folder / "models"
     models.mkdir(exist_ok=True)
-    folder = models / f"{len(list(models.iterdir())) + 1}-{re.sub(r'[^A-Za-z0-9_-]+', '-', name)}"
+    folder = models / f"{len(list(models.iterdir())) + 1}-{plain_name(name)}"
     folder.mkdir()
     own = copy(run)
     own.result = Result(**{key: getattr(run.result, key) for key in _OF_THE_RUN} | {"folder": folder})

@@ -1,6 +1,7 @@
 """The trained model as a version in MLflow's registry."""
 
 import re
+from tempfile import mkdtemp
 
 import onnx
 
@@ -49,9 +50,9 @@ def _register(run: Run, aliases: list[str]) -> Registration:
     from mlflow.onnx import save_model
 
     client, name, run_id = registry(), re.sub(r"[/:@]", "-", run.spec.name), run.tracker.run_id
-    folder, model = run.scratch / _ARTIFACT, onnx.load(run.result.folder / MODEL_FILE)
-    save_model(model, str(folder), pip_requirements=["onnx", "onnxruntime"], save_as_external_data=False)
-    client.log_artifacts(run_id, str(folder), _ARTIFACT)
+    folder, model = mkdtemp(dir=run.scratch), onnx.load(run.result.folder / MODEL_FILE)
+    save_model(model, folder, pip_requirements=["onnx", "onnxruntime"], save_as_external_data=False)
+    client.log_artifacts(run_id, folder, _ARTIFACT)
     try:
         client.create_registered_model(name)
     except MlflowException as error:

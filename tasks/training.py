@@ -1,17 +1,21 @@
 """The steps that make a model stronger."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from shutil import copytree, ignore_patterns
 
 from prefect import get_run_logger
 
-from proofmark.components.errors import InputError
-from proofmark.components.training.history import Epoch
+from proofmark.components.errors import InputError, Outage
 from proofmark.components.training.trainer import Trainer
-from proofmark.conf.training import RECORD_FILE, Materials, TrainingRecord, start, train_into
+from proofmark.conf.jobs.training import RECORD_FILE, TrainingJob, TrainingRecord, plain_name
+from proofmark.conf.training import Materials, start
+from proofmark.tasks.dispatch import run_job
 from proofmark.tasks.intake import check_format, load_model, prepare_data, select_methods
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
+from proofmark.tasks.tracking import needing_mlflow
 
 
 def gather_materials(
@@ -26,10 +30,9 @@ def gather_materials(
     if training.labels == "none":
         raise InputError("The training data has no labels. For a table, set train.data.target.")
     test = prepare_data(run, spec.data, source, data, like=training)
-    materials = Materials.of(
-        source, training, test if source is None else check_format(run, source, test).data
-    )
-    run.result.warnings += [materials.note] if materials.note else []
+    materials = Materials(source, training, test if source is None else check_format(run, source, test).data)
+    if materials.warning:
+        run.warn(materials.warning)
     spec.require_groups(materials.test)
     for trainer in spec.train:
         for other in trainer.other_data:
@@ -37,6 +40,8 @@ def gather_materials(
         subject = start(spec, trainer, materials)[0]
         select_methods(run, subject, [trainer, *trainer.augment])
         select_methods(run, replace(subject, data=materials.test), [*spec.sweeps, *spec.study_methods])
+    for trainer in spec.train:
+        _set_status(run, trainer, "started")
     return materials
 
 
@@ -44,14 +49,20 @@ def gather_materials(
 def train_model(run: Run, trainer: Trainer, materials: Materials, folder: Path) -> TrainingRecord:
     """Trains and exports into `folder`."""
 
-    def log(label: str, epoch: Epoch) -> None:
-        alone = len(run.spec.train) == 1 and label == run.spec.train[0].label
-        prefix = "train" if alone else f"train/{label.replace('/', '_').replace('.', '_')}"
-        values = epoch.model_dump(exclude={"epoch", "collapsed", "ready"})
-        run.tracker.log_metrics({f"{prefix}/{name}": value for name, value in values.items()}, epoch.epoch)
-        get_run_logger().info("%s, epoch %d: loss %.4g", label, epoch.epoch, epoch.loss)
+    spec, own = run.spec, trainer in run.spec.train
+    job = TrainingJob(
+        trainer=trainer, for_torch=own and "torch" in spec.exports, alone=own and len(spec.train) == 1
+    )
+    _set_status(run, trainer, "in progress")
+    made = run_job(run, job, source=materials.source, training=materials.training, test=materials.test)
+    _set_status(run, trainer, "done")
+    copytree(made, folder, ignore=ignore_patterns(RECORD_FILE), dirs_exist_ok=True)
+    return TrainingRecord.model_validate_json((made / RECORD_FILE).read_bytes())
 
-    train_into(folder, run.spec, trainer, materials, None, log)
-    record = TrainingRecord.model_validate_json((folder / RECORD_FILE).read_bytes())
-    (folder / RECORD_FILE).unlink()
-    return record
+
+def _set_status(run: Run, trainer: Trainer, status: str) -> None:
+    get_run_logger().info("Training %s: %s.", trainer.label, status)
+    with suppress(Outage), needing_mlflow():  # Training goes on while MLflow is down.
+        run.tracker.client.set_tag(
+            run.tracker.run_id, f"proofmark.training.{plain_name(trainer.label)}", status
+        )

@@ -36,12 +36,14 @@ def corruption(session: Session, perturbations: Sequence[Perturbation]) -> Augme
     def corrupt(batch: Batch, epoch: int) -> Batch:
         if not choices:
             return batch
-        x, count = batch.x.clone(), len(batch.x)
+        x, y, count = batch.x.clone(), batch.y.clone(), len(batch.x)
         chosen = np.where(session.draw(count, 3) > 0, session.draw(count, len(choices)), -1)
         for choice in np.unique(chosen[chosen >= 0]):
             rows, (disturbance, level) = np.flatnonzero(chosen == choice), choices[choice]
-            x[rows] = disturbance(Batch(batch.position[rows], x[rows], batch.y[rows]), level, epoch)
-        return batch._replace(x=x)
+            _, x[rows], y[rows] = disturbance.moved(
+                Batch(batch.position[rows], x[rows], y[rows]), level, epoch
+            )
+        return batch._replace(x=x, y=y)
 
     return corrupt
 

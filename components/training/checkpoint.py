@@ -1,33 +1,44 @@
 """The state of a training at an epoch's end, from which an interrupted run goes on."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 import torch
+from torch import Tensor, nn
 
 from proofmark.components.training.history import History
 
 
+def state_of(*networks: nn.Module) -> list[Tensor]:
+    """In order and not by name: torch cannot load the dotted names of a model that came from ONNX."""
+    return [value for network in networks for value in network.state_dict().values()]
+
+
+def overwrite(state: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    for own, value in zip(state, values, strict=True):
+        own.copy_(value)
+
+
 class Checkpoint:
-    def __init__(self, path: Path | None, parts: Mapping[str, Any]) -> None:
-        """`parts` have torch's `state_dict` and `load_state_dict`. Without a path, nothing is kept."""
-        self._path, self._parts = path, parts
+    def __init__(self, path: Path | None, optimiser: torch.optim.Optimizer, *networks: nn.Module) -> None:
+        """Without a path, nothing is kept."""
+        self._path, self._optimiser, self._networks = path, optimiser, networks
 
     def restore(self) -> History | None:
         if self._path is None or not self._path.exists():
             return None
-        state = torch.load(self._path, "cpu", weights_only=True)
-        for name, part in self._parts.items():
-            part.load_state_dict(state[name])
-        history = History.model_validate(state["history"])
+        weights, optimiser, epochs = torch.load(self._path, "cpu", weights_only=True)
+        overwrite(state_of(*self._networks), weights)
+        self._optimiser.load_state_dict(optimiser)
+        history = History.model_validate(epochs)
         return history.model_copy(update={"resumed_after": len(history.epochs)})
 
     def save(self, history: History) -> None:
         if self._path is None:
             return
-        state = {name: part.state_dict() for name, part in self._parts.items()}
+        content = BytesIO()  # Writing itself, torch would report a full disk as a RuntimeError.
+        torch.save((state_of(*self._networks), self._optimiser.state_dict(), history.model_dump()), content)
         draft = self._path.with_suffix(".draft")
-        with draft.open("wb") as file:  # Given a path, torch would report a full disk as a RuntimeError.
-            torch.save(state | {"history": history.model_dump()}, file)
+        draft.write_bytes(content.getbuffer())
         draft.replace(self._path)

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from proofmark.components.allocator import keep_freed_memory
-from proofmark.components.data.dataset import Dataset
+from proofmark.components.data.dataset import Batch
 from proofmark.components.data.sampling import split
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.progress import progress
 from proofmark.components.training.augmentation import augmentation
-from proofmark.components.training.checkpoint import Checkpoint
+from proofmark.components.training.checkpoint import Checkpoint, overwrite, state_of
 from proofmark.components.training.course import Course, Trained
 from proofmark.components.training.history import Epoch, History
 from proofmark.components.training.session import Session
@@ -69,7 +69,9 @@ class _Loop:
         )
         self.rate = trainer.learning_rate or (3e-3 if trainer.architecture else 3e-4)
         weights = [*network.parameters(), *session.extras.to(course.device).parameters()]
-        self.optimiser = torch.optim.AdamW(weights, self.rate, weight_decay=trainer.weight_decay, fused=True)
+        self.optimiser = torch.optim.AdamW(
+            weights, self.rate, (trainer.momentum, 0.999), weight_decay=trainer.weight_decay, fused=True
+        )
 
     def run(self) -> Trained:
         trainer, checkpoint = self.trainer, self._checkpoint()
@@ -81,7 +83,7 @@ class _Loop:
             for number in range(len(history.epochs) + 1, self.epochs + 1):
                 epoch = self._epoch(number, advance)
                 if history.add(epoch, trainer.eps or 0.0):
-                    self.kept.load_state_dict(self.averaged.state_dict())
+                    overwrite(state_of(self.kept), state_of(self.averaged))
                 checkpoint.save(history)
                 self.course.on_epoch(trainer.label, epoch)
         history.conclude()
@@ -90,10 +92,8 @@ class _Loop:
     def _checkpoint(self) -> Checkpoint:
         folder, session = self.course.checkpoints, self.session
         name = sha256(f"{self.course.seed} {self.trainer.model_dump_json()}".encode()).hexdigest()[:16]
-        parts = {"network": session.network, "extras": session.extras, "optimiser": self.optimiser}
-        return Checkpoint(
-            folder and folder / f"{name}.pt", parts | {"averaged": self.averaged, "kept": self.kept}
-        )
+        networks = session.network, session.extras, self.averaged, self.kept
+        return Checkpoint(folder and folder / f"{name}.pt", self.optimiser, *networks)
 
     def _epoch(self, number: int, advance: Callable[[float], None]) -> Epoch:
         """Every draw follows from the seed and the epoch's number, so a resumed run needs no random state."""
@@ -114,6 +114,8 @@ class _Loop:
             advance(1)
         loss, perturbation = (sums / len(session.data)).tolist()
         found = self.validate()
+        if self.trainer.keeps_last:
+            found["ready"] = number == self.epochs
         if not isfinite(loss + found["validation_loss"]):
             raise InputError("Training diverged: the loss is not finite. Lower train.learning_rate.")
         seconds = perf_counter() - started
@@ -133,29 +135,28 @@ class _Loop:
 
     def validate(self) -> dict[str, Any]:
         """The averaged weights meet the same draws in every epoch, so that epochs differ only by their merit."""
-        problem, y = self.course.problem, torch.tensor(self.validation.y)
         random = torch.Generator(self.course.device).manual_seed(self.course.seed)
         session = replace(self.session, network=self.averaged, random=random)
-        outputs = _examined(session, self.validation)
-        found: dict[str, Any] = {"validation_loss": float(problem.loss(outputs["validation"], y).mean())}
-        found["ready"] = self.trainer.ready(session)
-        if problem.graded:
-            return found | {"validation_accuracy": None}
-        found["collapsed"] = len(outputs["clean"].argmax(1).unique()) == 1 < len(y.unique())
-        return found | {
-            f"{name}_accuracy": float(problem.correct(values, y).double().mean())
-            for name, values in outputs.items()
-        }
+        parts = [_examined(session, batch) for batch in self.validation.batches(self.trainer.batch_size)]
+        columns = {name: torch.cat([part[name] for part in parts]).detach() for name in parts[0]}
+        found: dict[str, Any] = {"validation_accuracy": None, "ready": self.trainer.ready(session)}
+        if "answer" in columns:
+            found["collapsed"] = len(columns.pop("answer").unique()) == 1 < len(set(self.validation.y))
+        return found | {name: float(values.double().mean()) for name, values in columns.items()}
 
 
-def _examined(session: Session, data: Dataset) -> dict[str, Tensor]:
-    trainer, parts = session.trainer, []
-    for batch in data.batches(trainer.batch_size):
-        step = session.step(batch, trainer.eps or 0.0)
-        parts.append({"validation": trainer.examine(step), "clean": step.forward(step.x)})
-        if isinstance(trainer, AdversarialTrainer) and not step.problem.graded:
-            parts[-1]["one_step"] = step.forward(step.attack(1))
-    return {name: torch.cat([part[name] for part in parts]).detach().cpu() for name in parts[0]}
+def _examined(session: Session, batch: Batch) -> dict[str, Tensor]:
+    trainer, problem = session.trainer, session.course.problem
+    step = session.step(batch, trainer.eps or 0.0)
+    outputs = trainer.examine(step)
+    found = {"validation_loss": step.loss(outputs)}
+    if problem.graded:
+        return found
+    seen = {"validation": outputs, "clean": step.forward(step.x)}
+    if isinstance(trainer, AdversarialTrainer):
+        seen["one_step"] = step.forward(step.attack(1))
+    found |= {f"{name}_accuracy": problem.correct(values, step.y) for name, values in seen.items()}
+    return found | {"answer": seen["clean"].argmax(1)}
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

@@ -138,6 +138,9 @@ class _Graph:
     def _sub(self, result: Tensor, first: Any, second: Any) -> int | None:
         return self._add(result, first, second, -1.0)
 
+    def _rsub(self, result: Tensor, first: Any, second: Any) -> int | None:
+        return self._sub(result, second, first)
+
     def _mul(self, result: Tensor, first: Any, second: Any) -> int | None:
         x, factor = (first, second) if id(first) in self.places else (second, first)
         return None if id(factor) in self.places or x.shape != result.shape else self.scaled(x, factor, 0.0)

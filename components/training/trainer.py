@@ -36,6 +36,9 @@ class Trainer(Method):
     """Whether image networks may compute in bfloat16 while they train. Weights stay float32."""
     certifies: ClassVar[bool] = False
     """Whether it trains for certificates, so that `improve` also runs the spec's."""
+    keeps_last: ClassVar[bool] = False
+    """Whether held-out training data says too little of its aim to choose an epoch."""
+    momentum: ClassVar[float] = 0.9
     least_steps: ClassVar[int] = 1500
     """Without `epochs`, small data gets as many as give this many updates."""
 
@@ -99,7 +102,7 @@ class Trainer(Method):
         return step.loss(step.forward(self.inputs(step)))
 
     def inputs(self, step: Step) -> Tensor:
-        """What the network learns from."""
+        """What the network learns from. Where that moves the truth, as of a mask, it replaces `step.y`."""
         return step.x
 
     def ready(self, session: Session) -> bool:

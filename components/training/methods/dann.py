@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import exp
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.errors import Unsupported
@@ -22,10 +22,13 @@ _HEAD_WIDTH = 128
 class Dann(Trainer):
     """Learns features from which a second head cannot tell the source from the target (Ganin et al., 2016)."""
 
+    keeps_last: ClassVar[bool] = True
+    momentum: ClassVar[float] = 0.0
+    """With any, the features and the domain head chase each other in circles."""
     method: str = "dann"
     target: DataSettings
     """Samples from where the model will work. Their labels are never read."""
-    strength: Level = 1.0
+    strength: Level = 0.3
     """What the weight λ of the reversed gradient rises to."""
 
     @property
@@ -41,8 +44,10 @@ class Dann(Trainer):
             raise Unsupported(
                 "Domain-adversarial training needs trainable features before a last dense layer."
             )
-        width, seen = dense[-1].in_features, {}
-        head = nn.Sequential(nn.Linear(width, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, 2))
+        width, seen = dense[-1].weight.shape[1], {}
+        head = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, 2)
+        )
         session.extras["domain"] = head
         dense[-1].register_forward_pre_hook(lambda _, inputs: seen.update(features=inputs[0]))
 

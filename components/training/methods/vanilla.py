@@ -58,4 +58,6 @@ class Corruption(Trainer):
         from proofmark.components.training.augmentation import corruption
 
         batch = Batch(step.position, step.x.cpu().contiguous(), step.y.cpu())
-        return corruption(step.session, self.perturbations)(batch, step.epoch).x.to(step.x.device)
+        made = corruption(step.session, self.perturbations)(batch, step.epoch)
+        step.y = made.y.to(step.y.device)
+        return made.x.to(step.x.device)
