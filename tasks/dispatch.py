@@ -19,7 +19,7 @@ from proofmark.conf.jobs.job import Desk, FolderJob, Job
 from proofmark.conf.jobs.order import Plan, Ticket
 from proofmark.conf.jobs.shelf import Shelf
 from proofmark.conf.jobs.sweeps import Shard
-from proofmark.tasks.display import has_server
+from proofmark.tasks.display import Curves, has_server
 from proofmark.tasks.on_dask import Submission
 from proofmark.tasks.on_pool import Child, NotStarted, no_gpu, pool_obstacle
 from proofmark.tasks.run import Run
@@ -57,7 +57,7 @@ def _prefers_pool(run: Run) -> bool:
 class Batch:
     def __init__(self, run: Run, jobs: Sequence[Job], inputs: dict[str, Any], ending: ExitStack) -> None:
         self._run, self._shelf, self._ending = run, Shelf(run.workspace), ending
-        self.desk = Desk(run.spec, inputs, run.tracker.log_metrics)
+        self.desk = Desk(run.spec, inputs, Curves(run.tracker.log_metrics))
         self._away: dict[str, Child | Submission] = {}
         plan = Plan.of(run.origins, run.spec, run.device, inputs, jobs) if jobs else None
         self._keys = {id(job): one.key for job, one in zip(jobs, plan.tickets, strict=True)} if plan else {}

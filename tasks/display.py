@@ -7,18 +7,20 @@ from time import monotonic
 from typing import cast
 from uuid import UUID
 
-from prefect import get_client
+from prefect import get_client, get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
+from prefect.client.schemas.actions import ArtifactUpdate
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
 from proofmark.components.progress import Advance
 from proofmark.components.reporting.result import Result
 from proofmark.components.settings import format_level
+from proofmark.conf.jobs.job import LogMetrics
 from proofmark.tasks.servers import mlflow_page
 
 _UPDATE_SECONDS = 2
-_MOST_ROWS = 30
+_MOST_ROWS, _MOST_EPOCHS = 30, 300
 
 
 def has_server() -> bool:
@@ -55,6 +57,31 @@ def progress_artifact(description: str) -> Iterator[Advance]:
     show(1.0)
 
 
+class Curves:
+    """Passes a training's figures on, and shows them as they come: a line of the log and a row of a table."""
+
+    def __init__(self, log_metrics: LogMetrics) -> None:
+        self._log_metrics = log_metrics
+        self._rows: list[str] = []
+        self._artifact: UUID | None = None
+
+    def __call__(self, values: Mapping[str, float | None], step: int) -> None:
+        self._log_metrics(values, step)
+        figures = ", ".join(f"{name} {value:.4g}" for name, value in values.items() if value is not None)
+        get_run_logger().info("Epoch %d: %s", step, figures)
+        self._rows = [*self._rows[-_MOST_EPOCHS:], f"| {step} | {_plain(figures)} |"]
+        if has_server():
+            with suppress(Exception):
+                self._show("\n".join(["| Epoch | Figures |", "|---|---|", *self._rows]))
+
+    def _show(self, table: str) -> None:
+        if self._artifact is None:
+            self._artifact = cast(UUID, create_markdown_artifact(table, description="Training"))
+            return
+        with get_client(sync_client=True) as client:
+            client.update_artifact(self._artifact, ArtifactUpdate(data=table))
+
+
 def summarise(result: Result, experiment_id: str, places: Mapping[str, int]) -> None:
     if has_server():
         with suppress(Exception):
@@ -69,6 +96,7 @@ def summary(result: Result, experiment_id: str, places: Mapping[str, int]) -> st
     blocks = [
         f"# {result.flow} {_plain(result.name)}",
         f"**{result.headline}**",
+        " ".join(map(_plain, result.audit.summary)) if result.audit else "",
         links,
         "\n".join(f"- {_plain(one.requirement)}: {one.verdict}" for one in unmet),
         _table(result),

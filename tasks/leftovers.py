@@ -25,7 +25,7 @@ def settle_dead_runs() -> None:
         if note := read_note(folder):
             with suppress(Exception):
                 _settle_mlflow(connect(), note)
-                _crash(UUID(note["flow_run"]))
+                crash_run(UUID(note["flow_run"]))
                 drop_note(folder)
 
 
@@ -41,7 +41,7 @@ def _settle_mlflow(client: MlflowClient, note: dict[str, str]) -> None:
 
         discard_mailboxes(client, tracker.run_id)
     with suppress(OSError):  # A draft that holds anything stays.
-        Path(note.get("draft", "")).rmdir()
+        Path(note["draft"]).rmdir()
 
 
 def _upload(tracker: Tracker, folder: Path) -> None:
@@ -56,7 +56,7 @@ def _upload(tracker: Tracker, folder: Path) -> None:
     tracker.finish("FINISHED")
 
 
-def _crash(flow_run_id: UUID) -> None:
+def crash_run(flow_run_id: UUID) -> None:
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
         state, died = client.read_flow_run(flow_run_id).state, "Its process died."
         if state and not state.is_final():

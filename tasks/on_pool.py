@@ -99,7 +99,7 @@ class Child:
             news = {}  # MLflow may be back before the child needs it.
         if news.get("device") == "cpu":
             self._run.warn("The gpu worker has no GPU, so its work ran on its CPU.")
-        if self._collected < len(self._keys) or not news:
+        if self._collected < len(self._keys):
             self._check(news)
 
     def close(self) -> None:

@@ -108,7 +108,7 @@ def _publish(run: Run) -> None:
     try:
         run.workspace.note(complete="yes")
         tracker.log_result(run.spec.model_dump(mode="json", exclude_none=True), result)
-        for place, count in run.places.items():
+        for place, count in (+run.places).items():
             tracker.client.set_tag(tracker.run_id, f"proofmark.jobs.{place}", count)
         tracker.finish("FINISHED")
     except Exception as error:

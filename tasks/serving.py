@@ -19,7 +19,7 @@ from proofmark.conf.jobs.job import Desk, Job
 from proofmark.conf.jobs.order import Order, Ticket
 from proofmark.conf.jobs.shelf import Shelf
 from proofmark.conf.jobs.workspace import Workspace, needing_space
-from proofmark.tasks.display import progress_artifact
+from proofmark.tasks.display import Curves, progress_artifact
 from proofmark.tasks.exchange import Mailbox, fetch_inputs
 from proofmark.tasks.pulse import Watch, beating, set_state
 from proofmark.tasks.step import step
@@ -67,7 +67,7 @@ def _do_all(letter: Letter, mailbox: Mailbox, shelf: Shelf) -> None:
 
 @step("intake")
 def _set_up(order: Order, root: Path, tracker: Tracker) -> Desk:
-    return order.desk(root, tracker.log_metrics)
+    return order.desk(root, Curves(tracker.log_metrics))
 
 
 @step("job", "{job.label}")

@@ -1,8 +1,5 @@
 """The formal steps: what can be proven."""
 
-from hashlib import sha256
-
-from proofmark.components.assessment.requirements import Judgement, Verdict
 from proofmark.components.condition import Condition
 from proofmark.components.models.load import Source
 from proofmark.components.progress import progress
@@ -10,19 +7,13 @@ from proofmark.components.selection import Choice
 from proofmark.components.subject import Subject
 from proofmark.components.verification.properties import preflight
 from proofmark.components.verification.questions import Certificate, Property
-from proofmark.components.verification.records import ModelRecord, PropertyRecord
+from proofmark.components.verification.records import PropertyRecord
 from proofmark.components.verification.vnnlib import read_vnnlib
 from proofmark.conf.jobs.properties import PropertyJob
 from proofmark.conf.jobs.sweeps import CertificateShard
 from proofmark.tasks.dispatch import Batch, dispatched
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
-
-_VERDICTS: dict[str, Verdict] = {
-    "proven": "meets",
-    "falsified": "does not meet",
-    "undetermined": "undetermined",
-}
 
 
 class Properties(list[tuple[Property, Source]]):
@@ -67,28 +58,6 @@ def solve_properties(run: Run, properties: Properties) -> list[PropertyRecord]:
 @step("verification", "verification: {job.label}")
 def _solve(batch: Batch, job: PropertyJob) -> PropertyRecord:
     return batch.result(job)
-
-
-def verify_property(run: Run, question: Property, source: Source) -> None:
-    version = " ".join(one.sha256 for one in run.result.inputs if one.role == "model") or None
-    for record in solve_properties(run, Properties((question,), source)):
-        verdict = _VERDICTS[record.result]
-        model = ModelRecord(
-            version_hash=version,
-            exported_file_hash=sha256(source.onnx().SerializeToString()).hexdigest(),
-            preprocessing="None: a property speaks of the model's own inputs.",
-        )
-        comparison = "not comparable" if verdict == "undetermined" else verdict
-        run.result.properties.append(
-            record.model_copy(update={"model": model, "declared_level_comparison": comparison})
-        )
-        run.result.requirements.append(
-            Judgement(
-                requirement=f"property {record.property_id}",
-                verdict=verdict,
-                reason=f"It is {record.result}.",
-            )
-        )
 
 
 @step("verification", "verification: {question.method} {question.norm}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,8 +32,8 @@ def staged(folder: Path) -> Iterator[Path]:
         refuse_occupied(folder)
         draft.rename(folder)
     except BaseException as error:
-        if any(draft.iterdir()):
+        if any(path.is_file() for path in draft.rglob("*")):
             error.add_note(f"What was finished is kept in {draft}.")
         else:
-            draft.rmdir()
+            shutil.rmtree(draft)
         raise

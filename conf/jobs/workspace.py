@@ -67,7 +67,8 @@ class Workspace:
 
     def close(self) -> None:
         self._lock.release()
-        abandoned()
+        with suppress(OSError):  # The next run tidies up, and the error that ended this one matters more.
+            abandoned()
 
 
 @contextmanager
