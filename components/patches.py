@@ -28,7 +28,8 @@ class PatchThreat(Threat):
         return self._anywhere.box(x)
 
     def realise(self, x: Tensor, proposals: Tensor) -> Tensor:
-        return self._anywhere.realise(x, proposals)
+        # Scaling a value there and back may have moved it by its last digit.
+        return self._anywhere.realise(x, x.where((proposals - x).abs() <= 2.0**-22 * x.abs(), proposals))
 
     def distance(self, x: Tensor, points: Tensor) -> Tensor:
         """The share that the smallest square over every changed pixel covers."""

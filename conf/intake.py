@@ -10,6 +10,7 @@ from proofmark.components.intake.findings import Findings
 from proofmark.components.intake.format_check import check_formats
 from proofmark.components.models.load import Source, open_model
 from proofmark.components.models.settings import ModelSettings
+from proofmark.components.problems.inference import problem_of
 from proofmark.components.subject import Subject
 from proofmark.components.training.architecture import Architecture
 from proofmark.components.training.network import fresh_network
@@ -50,7 +51,7 @@ def subject_of(spec: Spec, source: Source, data: Dataset) -> tuple[Subject, Find
 
 def for_own_model(spec: Spec, data: Dataset) -> Spec:
     """Our networks take the data's shape and range as they are, whatever the spec says of the user's model."""
-    problem = "regression" if data.y.dtype.kind == "f" else "classification"
+    problem = "counting" if spec.problem == "counting" and not data.truth else problem_of(data)
     return spec.model_copy(
         update={
             "model": ModelSettings(input_range=data.input_range, layout="channels_first"),
@@ -66,5 +67,11 @@ def start_of(spec: Spec, architecture: Architecture, data: Dataset) -> tuple[Sub
             f"The architecture '{architecture.method}' is not for {data.kind} data. "
             "Omit train.architecture to start from your own model."
         )
+    if (problem := "similarity" if data.gallery else problem_of(data)) not in architecture.needs.problems:
+        fitting = [
+            name for name, other in Architecture.registered().items() if problem in other.needs.problems
+        ]
+        instead = f"Use instead: {', '.join(fitting)}." if fitting else "No architecture is."
+        raise Unsupported(f"The architecture '{architecture.method}' is not for {problem}. {instead}")
     network, spec = fresh_network(architecture, data, spec.seed), for_own_model(spec, data)
     return subject_of(spec, open_model(spec.model, trust_code=False, given=network), data)

@@ -11,7 +11,7 @@ from proofmark.components.assessment.metric import Metric
 from proofmark.components.assessment.metrics import BROUGHT_BY_ATTACKS, GAP, metrics_of
 from proofmark.components.assessment.outputs import output_groups
 from proofmark.components.assessment.requirements import EVERY_PERTURBATION, Requirement
-from proofmark.components.assessment.subgroups import classes_of, groups_of
+from proofmark.components.assessment.subgroups import BY_CLASS, classes_of, groups_of
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.constraints import Constraints
 from proofmark.components.data.settings import DataSettings
@@ -111,6 +111,7 @@ class Spec(Settings):
         for name, count in Counter(metric.method for metric in self.metrics).items():
             if count > 1 or name in BROUGHT_BY_ATTACKS:
                 yield f"the metric '{name}' is listed twice, or comes with an attack. Remove it from metrics"
+        yield from self.dossier.faults([one.property_id for one in self.properties])
         for study in self.studies:
             if study.reads_sweeps and not (
                 study.own_perturbations or any(map(_disturbs, self.perturbations or ()))
@@ -174,13 +175,20 @@ class Spec(Settings):
         self.constraints.domain(subject.data)
         measured = metrics_of(subject.problem, self.all_attacks, self.metrics)
         measured += ("abstention_rate",) * any(getattr(one, "alpha", None) for one in self.certificates)
+        measured += ("stable_pixels",) * bool(self.certificates and subject.problem.kind == "segmentation")
         for metric in self.metrics:
             if subject.problem.kind not in metric.needs.problems:
                 raise InputError(f"The metric '{metric.method}' is not for {subject.problem.kind}.")
-            if metric.method == "accuracy" and "accuracy" not in subject.problem.metrics:
-                raise InputError("For regression, the metric 'accuracy' needs the spec's tolerance.")
+            if (
+                metric.method == "accuracy"
+                and getattr(subject.problem, "tolerance", 0) is None
+                and "accuracy" not in subject.problem.metrics
+            ):
+                raise InputError(
+                    f"For {subject.problem.kind}, the metric 'accuracy' needs the spec's tolerance."
+                )
         for requirement in self.requirements:
-            by_class = requirement.of_classes and not subject.problem.graded
+            by_class = requirement.of_classes and requirement.metric == BY_CLASS.get(subject.problem.kind)
             of_study = any(_reports(one, requirement, measured) for one in self.studies)
             if not (by_class or of_study or requirement.metric.removesuffix(GAP) in measured):
                 raise InputError(
@@ -204,7 +212,7 @@ class Spec(Settings):
             groups = [*(classes_of if requirement.of_classes else groups_of)(data), *output_groups(data)]
             if not any(requirement.is_about(one.by, one.values) for one in groups):
                 alike = [" × ".join(one.values) for one in groups if requirement.divides_by(one.by)]
-                cure = "`by` takes columns of data.groups, `class` for recall, or a forecast's `horizon` or `channel`."
+                cure = "`by` takes columns of data.groups, `class`, or a forecast's `horizon` or `channel`."
                 hint = suggest(" × ".join(requirement.group), alike) if alike else cure
                 raise InputError(f"The requirement '{requirement.describe()}' matches nothing. {hint}")
 

@@ -1,8 +1,10 @@
 """The suite that `evaluate` runs when a spec lists no attacks and no perturbations."""
 
+from math import prod
 from time import perf_counter
 from typing import Any
 
+from proofmark.components.data.dataset import BATCH_VALUES
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.perturbations.scene import Scene
 from proofmark.components.selection import Selector
@@ -61,7 +63,7 @@ def _perturbations(spec: Spec, subject: Subject) -> list[str]:
 
 
 def _affordable(subject: Subject) -> int:
-    x = subject.data.batch(slice(16)).x
+    x = subject.data.batch(slice(max(2, min(16, BATCH_VALUES // prod(subject.data.shape))))).x
     started = perf_counter()
     subject.judge.outputs(x)
     passes = PASSES_PER_SENTENCE if subject.data.kind == "text" else PASSES_PER_SAMPLE

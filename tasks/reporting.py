@@ -1,8 +1,8 @@
 """The steps that every flow ends with."""
 
-from proofmark.components.assessment.metrics import named
+from proofmark.components.assessment.metrics import bounded_by_members, named
 from proofmark.components.assessment.outputs import by_output
-from proofmark.components.assessment.subgroups import by_group, groups_of, recall_by_class, worst_groups
+from proofmark.components.assessment.subgroups import by_group, groups_of, per_class, worst_groups
 from proofmark.components.condition import Condition
 from proofmark.components.reporting.evidence import save_evidence, write_samples
 from proofmark.components.reporting.material import Material, Plan
@@ -13,9 +13,6 @@ from proofmark.conf.spec import Spec
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
 
-MOST_CLASSES = 50
-"""With more, each class's recall is reported only if the spec asks for recall."""
-
 
 @step("metrics")
 def assess(run: Run, subject: Subject | None, conditions: list[Condition], kinds: tuple[str, ...]) -> None:
@@ -25,13 +22,12 @@ def assess(run: Run, subject: Subject | None, conditions: list[Condition], kinds
         write_samples([], None, result.folder)
         return
     data, metrics = subject.data, run.spec.metrics or tuple(map(named, subject.problem.metrics))
-    measured = save_evidence(conditions, subject, result.folder, metrics)
+    measured = bounded_by_members(save_evidence(conditions, subject, result.folder, metrics))
     result.subgroups = by_group(conditions, data, metrics, groups_of(data))
     result.worst_groups = worst_groups(result.subgroups)
     result.subgroups += by_output(conditions, data, metrics)
     asked = named("recall") in metrics or any(one.of_classes for one in run.spec.requirements)
-    if not subject.problem.graded and (asked or len(data.classes) <= MOST_CLASSES):
-        result.per_class = recall_by_class(conditions, data)
+    result.per_class = per_class(conditions, subject, asked)
     result.baseline = [one for one in measured if one.kind == "clean"]
     result.measurements = [one for one in measured if one.kind != "clean"]
     result.warnings += dict.fromkeys(f"{one.method}: {note}" for one in conditions for note in one.notes)

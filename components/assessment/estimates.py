@@ -31,6 +31,14 @@ class Drop(BaseModel):
     """As a share of the baseline."""
     relative_ci: Interval
 
+    def floored(self) -> Drop:
+        """For a worst case, which may leave the data as it is."""
+        return self.model_copy(update={name: _floored(value) for name, value in self if name != "baseline"})
+
+
+def _floored(value: float | Interval) -> float | Interval:
+    return (max(value[0], 0.0), max(value[1], 0.0)) if isinstance(value, tuple) else max(value, 0.0)
+
 
 class View:
     """Rows under one condition. Repeats of a sample are resampled together, and count as one sample."""

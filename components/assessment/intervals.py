@@ -67,6 +67,11 @@ class Resampling:
         self.buckets = min(self.units, _BUCKETS)
         self.bucket = (np.random.default_rng(0).permutation(self.units) % self.buckets)[number]
 
+    @property
+    def weights(self) -> np.ndarray:
+        """(resamples, buckets): how often each bucket is drawn."""
+        return _weights(self.buckets)
+
     def sums(self, values: np.ndarray, slot: np.ndarray | None = None, slots: int = 1) -> np.ndarray:
         """(resamples, slots): the sum of the rows' `values` in each row's `slot`."""
         cell = self.bucket if slot is None else self.bucket * slots + slot

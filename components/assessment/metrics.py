@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     from proofmark.components.condition import Condition
     from proofmark.components.problems.problem import Problem
 
-BROUGHT_BY_ATTACKS = ("target_rate", "median_distance", "abstention_rate")
+BROUGHT_BY_ATTACKS = ("target_rate", "median_distance", "abstention_rate", "stable_pixels")
+WORST = "worst"
 GAP = "_gap"
 """After a metric's name: the best subgroup's lead over the worst."""
 
@@ -37,6 +39,8 @@ class Measurement(BaseModel):
     seconds: float
     condition: int = 0
     """The `condition` of its rows in `samples.parquet`."""
+    taken_from: int | None = None
+    """For `worst`: the condition whose rows give this figure, if that is worse than its own rows give."""
     examples: str | None = None
     arrays: str | None = None
     verdicts: dict[str, int] | None = None
@@ -78,6 +82,8 @@ def measure(
         chosen = [named("median_distance")] if (view.rows["distance"] > 0).any() else []
     if "reached_target" in view.rows:
         chosen.append(named("target_rate"))
+    if "stable_share" in view.rows:
+        chosen.append(named("stable_pixels"))
     if "abstained" in view.rows:
         chosen.append(named("abstention_rate"))
     return [_measure(condition, metric, view, clean) for metric in chosen]
@@ -103,6 +109,39 @@ def _measure(condition: Condition, metric: Metric, view: View, clean: View | Non
         repeats=view.by_repeat(metric),
         drop=view.drop(metric, clean) if clean and compared else None,
     )
+
+
+def bounded_by_members(measurements: Sequence[Measurement]) -> list[Measurement]:
+    """With no `worst` figure better than that of an attack within its budget, or of no attack at all.
+
+    `worst` takes each sample's worst input, which need not be the worst for a figure that pools the samples.
+    """
+    rivals: defaultdict[tuple, list[Measurement]] = defaultdict(list)
+    for one in measurements:
+        if one.kind == "clean" or (one.kind == "attack" and one.level is not None):
+            rivals[one.metric, one.by, one.group].append(one)
+    return [
+        _bounded(one, rivals[one.metric, one.by, one.group])
+        if (one.kind, one.method) == ("attack", WORST)
+        else one
+        for one in measurements
+    ]
+
+
+def _bounded(worst: Measurement, rivals: list[Measurement]) -> Measurement:
+    sign = 1 if named(worst.metric).higher_is_better else -1
+    within = (
+        one for one in rivals if one.norm in (None, worst.norm) and (one.level or 0) <= (worst.level or 0)
+    )
+    member = min((worst, *within), key=lambda one: sign * one.value)
+    if member is worst:
+        return worst
+    figures = {
+        "value": member.value,
+        "ci": member.ci,
+        "drop": member.drop or (worst.drop and worst.drop.floored()),
+    }
+    return worst.model_copy(update=figures | {"taken_from": member.condition})
 
 
 def metrics_of(problem: Problem, attacks: Sequence[Attack], listed: Sequence[Metric] = ()) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 from proofmark.components.assessment.intervals import Z
 from proofmark.components.assessment.metric import Metric, Proportion
 from proofmark.components.assessment.metrics import GAP, Measurement
+from proofmark.components.assessment.subgroups import BY_CLASS
 from proofmark.components.errors import suggest
 from proofmark.components.models.settings import Name, Names
 from proofmark.components.settings import AnyCase, AnyNorm, Level, Number, OneOrMany, Settings, format_level
@@ -80,7 +81,7 @@ class Requirement(Settings):
     level: Level | None = None
     """Without it, the bound must hold at each of the method's levels."""
     by: Names = ()
-    """Columns of `data.groups`, or `class` for `recall`. The bound must then hold in every subgroup."""
+    """Columns of `data.groups`, or `class`. The bound must then hold in every subgroup."""
     group: Annotated[tuple[Name, ...], OneOrMany] = ()
     """Only this subgroup, class, or part of a study."""
     at_least: Number | None = None
@@ -135,7 +136,7 @@ class Requirement(Settings):
 
     @property
     def of_classes(self) -> bool:
-        return self.metric == "recall" and self.divides_by(("class",))
+        return self.metric in BY_CLASS.values() and self.divides_by(("class",))
 
     @property
     def subject(self) -> str:

@@ -12,16 +12,31 @@ import numpy as np
 
 from proofmark.components.assessment.intervals import units_of
 from proofmark.components.assessment.metric import Metric
-from proofmark.components.assessment.metrics import GAP, Measurement, measure, named, view_of
+from proofmark.components.assessment.metrics import (
+    GAP,
+    Measurement,
+    bounded_by_members,
+    measure,
+    named,
+    view_of,
+)
 
 if TYPE_CHECKING:
     from proofmark.components.condition import Condition
     from proofmark.components.data.dataset import Dataset
+    from proofmark.components.subject import Subject
 
 SMALL_GROUP = 30
 MOST_VALUES = 30
 """A column of numbers with more values than this is cut into `BANDS` of equal count."""
 BANDS = 5
+MOST_CLASSES = 50
+BY_CLASS = {
+    "classification": "recall",
+    "segmentation": "miou",
+    "detection": "map",
+    "similarity": "recall_at_1",
+}
 
 
 class Group(NamedTuple):
@@ -47,9 +62,24 @@ def groups_of(data: Dataset) -> Iterator[Group]:
 
 
 def classes_of(data: Dataset) -> Iterator[Group]:
-    for index in np.unique(data.y):
-        name = data.classes[index] if data.classes else str(index)
-        yield Group(("class",), (name,), data.position[data.y == index])
+    """A class of pixels or boxes rests on every sample, since any may be answered with it."""
+    by_sample = not data.truth or data.truth.form == "matches"
+    for index in _classes_in(data):
+        yield Group(
+            ("class",), (_name(index, data),), data.position[data.y == index] if by_sample else data.position
+        )
+
+
+def _classes_in(data: Dataset) -> list[int]:
+    if not data.truth or data.truth.form == "matches":
+        return np.unique(data.y).tolist()
+    truths = map(data.truth.read, data.position[:, None])
+    found = (y if data.truth.form == "masks" else y[y[..., 5] == 0][:, 4] for y in truths)
+    return sorted({int(index) for labels in found for index in np.unique(labels) if index >= 0})
+
+
+def _name(index: int, data: Dataset) -> str:
+    return data.classes[index] if index < len(data.classes) else str(index)
 
 
 def _coded(values: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -81,13 +111,34 @@ def by_group(
             part = view.where(inside[view.rows["index"]]) if number else clean
             measured = measure(conditions[number], metrics, part, clean)
             found += [one.model_copy(update={"condition": number, **about}) for one in measured]
-    return found
+    return bounded_by_members(found)
 
 
 def recall_by_class(conditions: Sequence[Condition], data: Dataset) -> list[Measurement]:
     """A class's recall is the accuracy on its samples."""
     found = by_group(conditions, data, [named("accuracy")], classes_of(data))
     return [one.model_copy(update={"metric": "recall"}) for one in found if one.metric == "accuracy"]
+
+
+def per_class(conditions: Sequence[Condition], subject: Subject, asked: bool) -> list[Measurement]:
+    """The problem's figure for each class. With very many classes only the clean one, unless it is asked for."""
+    data, metric = subject.data, BY_CLASS.get(subject.problem.kind)
+    if metric is None or (metric == "recall_at_1" and not data.classes):
+        return []
+    classes = _classes_in(data)
+    if not asked and len(classes if data.truth else data.classes) > MOST_CLASSES:
+        conditions = conditions[:1]
+    if metric == "recall":
+        return recall_by_class(conditions, data)
+    if metric == "recall_at_1":
+        return by_group(conditions, data, [named(metric)], classes_of(data))
+    found = []
+    for index in classes:
+        group = Group(("class",), (_name(index, data),), data.position)
+        found += by_group(
+            conditions, data, [named(metric).model_copy(update={"positive": index})], iter([group])
+        )
+    return [one for one in found if one.metric == metric]
 
 
 def worst_groups(subgroups: Sequence[Measurement]) -> list[Measurement]:

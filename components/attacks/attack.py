@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import Field, NonNegativeInt
 
 from proofmark.components.registry import Method, Needs
-from proofmark.components.settings import Levels, Norm
+from proofmark.components.settings import ANY_PROBLEM, Levels, Norm
 
 if TYPE_CHECKING:
     from proofmark.components.attacks.search import Search
@@ -18,7 +18,7 @@ NO_BUDGETS: Any = Field((), exclude_if=lambda budgets: not budgets)
 class Attack(Method):
     family: ClassVar[str] = "attack"
     package: ClassVar[str] = "proofmark.components.attacks.methods"
-    needs: ClassVar[Needs] = Needs("gradients")
+    needs: ClassVar[Needs] = Needs("gradients", problems=ANY_PROBLEM)
 
     norm: Norm = "linf"
     eps: Levels

@@ -15,10 +15,12 @@ from proofmark.components.attacks.ascent import Loss, PerSample, StepRule, Walk
 from proofmark.components.attacks.climb import Summit, climb
 from proofmark.components.attacks.corners import climb_corners
 from proofmark.components.attacks.losses import gain
+from proofmark.components.attacks.pixelwise import attack_pixelwise
 from proofmark.components.attacks.random_search import Hunt, hunting_losses
 from proofmark.components.attacks.region import unit
 from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.surrogate import Pass
+from proofmark.components.problems.structured import Structured
 
 
 class Round(NamedTuple):
@@ -32,6 +34,7 @@ class Round(NamedTuple):
 
 RIVALS = 9
 OPENING = Round(0.0, 10, 2.0)
+WEARING, POLISH = Round(0.0, 20, 2.0), Round(0.0, 20, 0.5)
 DUELS = (
     Round(0.0, 4, 2.0),
     Round(0.6, 12, 1.5),
@@ -80,6 +83,7 @@ class Cascade:
         if not search.goal.graded and len(rows := search.open_rows.cpu()) >= WORTH_SIEVING:
             batch = search.ledger.batch
             search.proven[rows] = surrogate.sieve.proven(search.threat, batch.x[rows], batch.y[rows])
+        attack_pixelwise(search)
         if surrogate.has_gradients:
             self._follow_gradients("half")
             if len(search.open_rows) and surrogate.hides_steps:
@@ -98,6 +102,9 @@ class Cascade:
 
     def _follow_gradients(self, how: Pass) -> None:
         search = self._search
+        if isinstance(search.goal, Structured):
+            self._wear_down(search.goal, how)
+            return
         # A regressor has no margin to measure progress by, so every sample gets a restart.
         for stage in (OPENING, Round(0.0, 50)) if search.goal.graded else (OPENING,):
             for loss in search.losses:
@@ -109,6 +116,16 @@ class Cascade:
             # Strongest rivals first: what they break is spared the rest.
             rows, classes = rows.repeat(classes.shape[1]), classes.transpose(0, 1).flatten(0, 1)
             self._duel(_Duels(rows, classes, search.region.centre[rows], self._progress[rows] * 0), how)
+
+    def _wear_down(self, problem: Structured, how: Pass) -> None:
+        """No sample is ever finished. Each loss gets a climb, and the worst input so far a fine one."""
+        search, rows = self._search, self._search.open_rows
+        for loss in (*problem.losses, *problem.further_losses):
+            self._climb(WEARING, rows, search.region.centre[rows], loss, search.y[rows], how)
+        for loss in problem.losses:
+            self._climb(Round(0.0, 50), rows, search.region.centre[rows], loss, search.y[rows], how)
+        worst = search.points(search.ledger.points[rows.cpu()])
+        self._climb(POLISH, rows, worst, problem.attack_loss, search.y[rows], _precise(how))
 
     def _duel(self, duels: _Duels, how: Pass) -> None:
         search, clean = self._search, self._search.clean_logits(_precise(how))

@@ -8,6 +8,7 @@ from proofmark.components.attacks.peaks import Peaks
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import Batch
 from proofmark.components.judge import Judge, Ruling
+from proofmark.components.problems.structured import Structured
 from proofmark.components.problems.targeted import Targeted
 from proofmark.components.threat import Threat
 
@@ -51,8 +52,9 @@ class Ledger:
         return reached
 
     def _more_wrong(self, rows: Tensor, ruling: Ruling) -> Tensor:
+        severity = self.goal.severity if isinstance(self.goal, Structured) else self.goal.loss
         new, old = (
-            self.goal.loss(outputs, self.goal_y[rows]).nan_to_num(torch.inf, torch.inf)
+            severity(outputs, self.goal_y[rows]).nan_to_num(torch.inf, torch.inf)
             for outputs in (ruling.outputs, self.outputs[rows])
         )
         return ruling.admitted & torch.where(ruling.broken == self.broken[rows], new > old, ruling.broken)

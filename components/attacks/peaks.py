@@ -1,4 +1,4 @@
-"""A regressor's worst errors. No one input is the worst for every horizon, so each error keeps its own."""
+"""No one input is the worst for every horizon or every kind of error, so each error keeps its own worst."""
 
 import numpy as np
 from torch import Tensor
@@ -6,6 +6,7 @@ from torch import Tensor
 from proofmark.components.judge import Ruling
 from proofmark.components.problems.problem import Problem
 from proofmark.components.problems.regression import Regression
+from proofmark.components.problems.structured import PEAKS, Structured
 
 
 class Peaks:
@@ -24,5 +25,8 @@ class Peaks:
             np.maximum.at(self._worst[name], rows.numpy(), values)
 
     def _errors(self, outputs: Tensor, y: Tensor) -> dict[str, np.ndarray]:
-        is_regression = isinstance(self._problem, Regression) and self._problem.kind == "regression"
-        return self._problem.errors(outputs, y) if is_regression else {}
+        if isinstance(self._problem, Structured) and len(y):
+            return {
+                name: values for name, values in self._problem.columns(outputs, y).items() if name in PEAKS
+            }
+        return self._problem.errors(outputs, y) if isinstance(self._problem, Regression) else {}

@@ -14,6 +14,7 @@ from proofmark.components.attacks.region import Region
 from proofmark.components.attacks.surrogate import Pass, Surrogate
 from proofmark.components.problems.classification import without
 from proofmark.components.problems.regression import Regression
+from proofmark.components.problems.structured import Structured
 from proofmark.components.threat import Threat, per_sample, size
 
 
@@ -57,7 +58,7 @@ class Search:
         """What to climb, each in turn."""
         if isinstance(self.goal, Regression):
             return self.goal.attack_losses(self.clean.shape[1])
-        return (self.goal.attack_loss,)
+        return self.goal.losses if isinstance(self.goal, Structured) else (self.goal.attack_loss,)
 
     def clean_logits(self, how: Pass) -> Tensor:
         """As the surrogate gives them. The model's own answers may be probabilities that saturated into ties."""

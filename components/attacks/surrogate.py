@@ -3,6 +3,7 @@
 import warnings
 from copy import deepcopy
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Literal
 
 import torch
@@ -15,6 +16,7 @@ from proofmark.components.attacks.region import unit
 from proofmark.components.attacks.tape import Network, record
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.straight_through import straight_through
+from proofmark.components.problems.structured import Structured
 from proofmark.components.subject import Subject
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ Pass = Literal["exact", "half", "straight_through"]
 
 DRAWS = 20
 """A random model's gradient is its mean over this many calls."""
-_PROBES = 8
+_PROBES, _FEW_PROBES = 8, 3
 _WORTH_HALVING = 2**15
 """Bytes of activations per sample, below which casting costs more than it saves."""
 _LEAST_COSINE = 0.9
@@ -101,7 +103,12 @@ class Surrogate:
     def _x(self) -> Tensor:
         """Real samples, moved a little, since flat backgrounds make pooling ties that split gradients at will."""
         data = self.subject.data
-        x = data.batch(torch.arange(_PROBES).remainder(len(data)).numpy()).x
+        count = (
+            _FEW_PROBES
+            if isinstance(self.subject.problem, Structured) and prod(data.shape) > 2**14
+            else _PROBES
+        )
+        x = data.batch(torch.arange(count).remainder(len(data)).numpy()).x
         share = 1e-2 * torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
         return (
             torch.lerp(x, x.mean().expand_as(x), share).to(self.subject.device)

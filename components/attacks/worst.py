@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from proofmark.components.assessment.metrics import WORST
 from proofmark.components.assessment.outputs import ERRORS
 from proofmark.components.condition import Condition
+from proofmark.components.problems.structured import PEAKS
 from proofmark.components.threat import Threat
-
-WORST = "worst"
 
 
 @dataclass
@@ -43,7 +43,7 @@ def _worst(clean: Condition, attacks: list[Condition], norm: str, level: float) 
     severity = rows.get("severity", rows.get("squared_error", -rows["distance"]))
     ranked = rows.assign(severity=severity).sort_values(["correct", "severity"], ascending=[True, False])
     chosen = ranked.drop_duplicates("index").set_index("index").loc[clean.rows["index"]]
-    errors = [name for name in clean.rows.columns if name.startswith(ERRORS)]
+    errors = [name for name in clean.rows.columns if name.startswith((*ERRORS, *PEAKS))]
     chosen[errors] = rows.groupby("index")[errors].max().loc[chosen.index]
 
     worst = Condition("attack", WORST, norm, level, sum(one.seconds for one in attacks if one.level == level))

@@ -2,11 +2,11 @@
 
 import shutil
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Literal
+from typing import IO, Any, Literal, Protocol
 from zipfile import ZipFile
 
 import numpy as np
@@ -17,6 +17,15 @@ from proofmark.components.errors import InputError
 from proofmark.components.models.guards import blamed, listed, refuse_past
 
 _MAPPED_ROWS = 32
+_CACHE_BYTES = 2**31
+
+
+class Rows(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 class DiskArray:
@@ -70,6 +79,28 @@ def scratch_file() -> IO[bytes]:
     return TemporaryFile()
 
 
+def cached(
+    decode: Callable[[int], np.ndarray], count: int, shape: tuple[int, ...], dtype: type
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Reads by position. Training reads each many times, so they are kept on disk while they are few enough."""
+    room = min(count, _CACHE_BYTES // (np.dtype(dtype).itemsize * prod(shape)))
+    cache = DiskArray(scratch_file(), (room, *shape), np.dtype(dtype))
+    slots: dict[int, int] = {}
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        found: np.ndarray = np.empty((len(positions), *shape), dtype)
+        known = np.array([slots.get(position, -1) for position in positions.tolist()], int)
+        if (known >= 0).any():
+            found[known >= 0] = cache[known[known >= 0]]
+        for row in np.flatnonzero(known < 0):
+            found[row] = decode(int(positions[row]))
+            if len(slots) < room:
+                cache[slots.setdefault(int(positions[row]), len(slots))] = found[row]
+        return found
+
+    return read
+
+
 def open_npy(path: Path) -> DiskArray:
     with blamed(f"{path} is not a readable .npy file"):
         return _on_disk(path.open("rb"), str(path))
@@ -80,8 +111,8 @@ def read_labels(path: Path) -> np.ndarray:
         return _in_memory(file, str(path))
 
 
-def open_npz(path: Path, wanted: Sequence[str]) -> tuple[DiskArray, dict[str, np.ndarray]]:
-    """The samples `x`, unpacked to a temporary file, and the arrays `wanted` and `y`, if there is one."""
+def open_npz(path: Path, wanted: Sequence[str]) -> tuple[DiskArray, dict[str, Any]]:
+    """The samples `x`, unpacked to a temporary file as masks are, and the arrays `wanted` and `y`, if any."""
     with blamed(f"{path} is not a readable .npz file"), ZipFile(path) as archive:
         members = {name.removesuffix(".npy"): name for name in archive.namelist()}
         members = {name.lower(): member for name, member in members.items() if name in ("X", "Y")} | members
@@ -94,8 +125,14 @@ def open_npz(path: Path, wanted: Sequence[str]) -> tuple[DiskArray, dict[str, np
                 f"{path} holds {listed(others)} but no 'y'. Save the labels as 'y', or only 'x'."
             )
         names = [name for name in ("y", *wanted) if name in members]
-        arrays = {name: _in_memory(archive.open(members[name]), f"'{name}' in {path}") for name in names}
+        arrays = {name: _array(archive, members[name], f"'{name}' in {path}") for name in names}
         return _unpack(archive, members["x"], f"'x' in {path}"), arrays
+
+
+def _array(archive: ZipFile, member: str, what: str) -> np.ndarray | DiskArray:
+    if len(_header(archive.open(member), what)[0]) > 2:
+        return _unpack(archive, member, what)
+    return _in_memory(archive.open(member), what)
 
 
 def _unpack(archive: ZipFile, member: str, what: str) -> DiskArray:

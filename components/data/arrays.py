@@ -4,24 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
-from proofmark.components.data.array_files import Stacked, open_npy, open_npz, read_labels
-from proofmark.components.data.dataset import Dataset, Edit, Feature, Structure
+from proofmark.components.data.array_files import DiskArray, Rows, Stacked, open_npy, open_npz, read_labels
+from proofmark.components.data.boxes import from_array, with_boxes
+from proofmark.components.data.dataset import Dataset, Edit, Feature, Placement, Structure
+from proofmark.components.data.masks import with_mask_arrays
 from proofmark.components.data.request import Request, image_layout
 from proofmark.components.errors import InputError
 from proofmark.components.lazy import torch
 from proofmark.components.settings import DataKind
-
-
-class Rows(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def dtype(self) -> np.dtype: ...
-    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 def read_array_files(paths: Sequence[Path], request: Request) -> Dataset:
@@ -38,21 +32,27 @@ def read_array_files(paths: Sequence[Path], request: Request) -> Dataset:
         if form != forms[0]:
             raise InputError(f"{path} and {paths[0]} differ in the shape, type or names of their arrays.")
         _require_one_each(len(x), arrays, str(path))
-    arrays = {name: np.concatenate([each[name] for _, each in parts]) for name in parts[0][1]}
+    arrays = {name: _joined([each[name] for _, each in parts]) for name in parts[0][1]}
+    if maps := settings.masks or settings.boxes:
+        arrays["y"] = open_npy(maps)
     if settings.labels:
         arrays["y"] = read_labels(settings.labels)
     data = from_arrays(Stacked([x for x, _ in parts]), arrays, request)
-    return replace(data, files=(*paths, *filter(None, [settings.labels])))
+    return replace(data, files=(*paths, *filter(None, [settings.labels, maps])))
 
 
-def from_arrays(x: Rows, arrays: dict[str, np.ndarray], request: Request) -> Dataset:
+def _joined(parts: list[Any]) -> Rows:
+    return Stacked(parts) if isinstance(parts[0], DiskArray) else np.concatenate(parts)
+
+
+def from_arrays(x: Rows, arrays: dict[str, Any], request: Request) -> Dataset:
     """`arrays` holds the labels `y`, and whatever else the settings name."""
     settings, count = request.settings, x.shape[0]
     if x.dtype.kind not in "biuf":
         raise InputError(f"The samples are of type {x.dtype}. They must be numbers.")
     _require_one_each(count, arrays, "the data")
     for name in (*settings.groups, *settings.time, *filter(None, [settings.keep_together])):
-        if name not in arrays or arrays[name].ndim != 1:
+        if name not in arrays or len(arrays[name].shape) != 1:
             raise InputError(f"The data has no array '{name}' with one value for each sample.")
     kind = settings.kind or _kind(x, request)
     stored, channels_last = _stored_shape(x.shape[1:], kind, request)
@@ -69,11 +69,14 @@ def from_arrays(x: Rows, arrays: dict[str, np.ndarray], request: Request) -> Dat
         return _resized(batch, size) if size else batch
 
     names = [f"x{index}" for index in range(shape[0])] if kind == "table" else []
-    return Dataset(
+    y = arrays.get("y", np.zeros(count, np.int64))
+    annotated = kind == "image" and len(y.shape) > 2 and prod(y.shape[1:]) > 1
+    placement = Placement((shape[-2], shape[-1]), size or (shape[-2], shape[-1])) if kind == "image" else None
+    data = Dataset(
         kind,
         (shape[0], *size) if size else shape,
         np.arange(count),
-        arrays.get("y", np.zeros(count, np.int64)),
+        np.zeros(count, np.int64) if annotated else y[np.arange(count)],
         read,
         features=tuple(Feature(name, name) for name in names),
         groups={name: arrays[name] for name in settings.groups},
@@ -84,10 +87,26 @@ def from_arrays(x: Rows, arrays: dict[str, np.ndarray], request: Request) -> Dat
         facts={"Stored as": f"{x.dtype} {x.shape}" + (", scaled to the input range" if pixels else "")},
         scaled=pixels,
         read_edited=read if kind == "image" else None,
+        placement=placement and (lambda _: placement),
     )
+    return _annotated(data, y, request) if annotated else data
 
 
-def _require_one_each(count: int, arrays: dict[str, np.ndarray], where: str) -> None:
+def _annotated(data: Dataset, y: Rows, request: Request) -> Dataset:
+    assert data.placement is not None
+    own, shape = data.placement(0).own, y.shape[1:]
+    boxes = len(shape) == 2 and shape[1] in (5, 6)
+    if boxes and (shape != own or request.problem in ("detection", "counting")):
+        return with_boxes(data, from_array(y[data.position], own), request.settings.objects)
+    if len(shape) > 3 or own not in (shape[:2], shape[-2:]):
+        raise InputError(
+            f"Each label has shape {shape}. Give a class, a row of values, a mask of the image's size {own}, "
+            "or boxes as rows of left, top, right, bottom and class."
+        )
+    return with_mask_arrays(data, y, request.settings)
+
+
+def _require_one_each(count: int, arrays: dict[str, Any], where: str) -> None:
     for name, values in arrays.items():
         if values.shape[:1] != (count,):
             raise InputError(f"In {where}, 'x' has {count:,} samples but '{name}' has shape {values.shape}.")

@@ -123,6 +123,8 @@ class Dataset:
     placement: Callable[[int], Placement] | None = None
     """For the same images, by position."""
     truth: Truth | None = None
+    objects: tuple[str, ...] = ()
+    """The classes to detect or count, if not all."""
     gallery: Dataset | None = None
     """For similarity: the samples that are searched."""
     targets: tuple[Target, ...] = ()

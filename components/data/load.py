@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from proofmark.components.data.annotated import find_layout, read_annotated
 from proofmark.components.data.arrays import read_array_files
 from proofmark.components.data.dataset import BATCH_VALUES, Dataset
 from proofmark.components.data.images import read_image_folders
 from proofmark.components.data.labels import MANY_LABELS, as_values, encode_labels, match_outputs, own_classes
+from proofmark.components.data.masks import highest_class
 from proofmark.components.data.request import Request
 from proofmark.components.data.sampling import sample, split
 from proofmark.components.data.sentences import from_sentences, holds_sentences
@@ -41,15 +43,22 @@ def load_data(
     `source` is None for a model that is yet to be trained. `given` is a torch dataset or an (x, y) pair.
     `like` is the training set, whose shape, classes and table encoding this data must share.
     """
-    request = Request(settings, model, source.signature if source else Signature(), like, source is None)
+    signature = source.signature if source else Signature()
+    problem = problem or ("similarity" if settings.gallery else signature.problem)
+    request = Request(settings, model, signature, like, source is None, problem)
     data = _read(request, given)
     data = replace(
         data,
         input_range=request.input_range(data.kind),
         structure=replace(data.structure, split_by=_split_by(data, settings)),
+        objects=settings.objects,
     )
-    data = _choose(_label(data, request, problem), settings, seed)
+    if (settings.masks or settings.boxes) and not data.truth:
+        raise InputError("data.masks and data.boxes go with images in a folder or an array.")
+    data = _choose(_label(data, request, problem), request, seed)
     _check_values(data)
+    if settings.gallery:
+        data = _with_gallery(data, request)
     return _compare(data, like) if like else data
 
 
@@ -61,6 +70,8 @@ def _read(request: Request, given: object | None) -> Dataset:
         return (from_sentences if holds_sentences(given) else from_python)(given, request)
     if not paths:
         raise InputError("There is no data. Set data.path.")
+    if layout := find_layout(paths, request):
+        return read_annotated(layout, request)
     forms = {_form(path) for path in paths}
     if len(forms) > 1:
         raise InputError(f"data.path mixes {' and '.join(sorted(forms))}. List files of one kind.")
@@ -69,6 +80,20 @@ def _read(request: Request, given: object | None) -> Dataset:
 
         return read_tables(paths, request)
     return (read_image_folders if forms == {"folders"} else read_array_files)(paths, request)
+
+
+def _with_gallery(data: Dataset, request: Request) -> Dataset:
+    if request.problem != "similarity":
+        raise InputError(f"data.gallery is for similarity, and the problem is {request.problem}.")
+    own = {"path": request.settings.gallery, "labels": None, "groups": (), "keep_together": None, "time": ()}
+    gallery = _read(replace(request, settings=request.settings.model_copy(update=own), like=data), None)
+    gallery = encode_labels(replace(gallery, input_range=data.input_range), "classification")
+    if gallery.shape != data.shape:
+        raise InputError(
+            f"The gallery's samples have shape {gallery.shape}, but the queries have {data.shape}."
+        )
+    _check_values(gallery)
+    return replace(data, gallery=gallery, files=(*data.files, *gallery.files))
 
 
 def _form(path: Path) -> str:
@@ -91,6 +116,13 @@ def _split_by(data: Dataset, settings: DataSettings) -> Grouping:
 
 def _label(data: Dataset, request: Request, problem: ProblemKind | None) -> Dataset:
     like = request.like
+    if data.truth:
+        return _with_own_classes(data, request) if request.from_scratch else data
+    if problem == "similarity":
+        return encode_labels(data, "classification")
+    if problem == "counting":  # Folders may be named for their counts.
+        spelt = data.y.dtype.kind == "U" and np.char.isdecimal(data.y).all()
+        data, problem = replace(data, y=data.y.astype(float)) if spelt else data, "regression"
     if like and like.labels == "outputs":
         problem = problem or ("classification" if like.classes else "regression")
     if request.from_scratch and data.labels == "none":
@@ -110,6 +142,18 @@ def _label(data: Dataset, request: Request, problem: ProblemKind | None) -> Data
     return match_outputs(data, len(classes), classes)
 
 
+def _with_own_classes(data: Dataset, request: Request) -> Dataset:
+    """The classes of a segmenter that is yet to be trained."""
+    if data.truth is None or data.truth.form != "masks":
+        return data
+    if request.like and not (data.truth.named and data.classes != request.like.classes):
+        return replace(data, classes=request.like.classes, labels="outputs")
+    classes = (
+        request.model.classes or data.classes or tuple(map(str, range(max(2, highest_class(data)[0] + 1))))
+    )
+    return replace(data, classes=classes, labels="outputs") if not request.like else data
+
+
 def _look_like_values(data: Dataset) -> bool:
     if len(data.classes) <= MANY_LABELS:
         return False
@@ -121,18 +165,26 @@ def _look_like_values(data: Dataset) -> bool:
     )
 
 
-def _choose(data: Dataset, settings: DataSettings, seed: int) -> Dataset:
-    total, steps, notes = len(data), [], []
+def _choose(data: Dataset, request: Request, seed: int) -> Dataset:
+    settings, total, steps, notes = request.settings, len(data), [], []
     if settings.split:
         data = split(data, settings.split.share, settings.split.seed)[settings.split.take == "test"]
         steps.append(f"the {settings.split.take} side of a split by {data.structure.split_by}")
+    if request.problem == "similarity":  # Fewer queries must not make the search easier.
+        data = replace(data, gallery=data)
     if settings.sample and settings.sample < len(data):
         data = sample(data, settings.sample, settings.sample_by, seed)
         steps.append(f"drawn by {settings.sample_by}")
     if settings.limit and settings.limit < len(data):
         whole, data = data, data.subset(slice(settings.limit))
         steps.append("the first ones")
-        if data.classes and len(data) > 4 and (np.diff(whole.y) >= 0).all() and data.y[-1] < whole.y[-1]:
+        if (
+            data.classes
+            and not data.truth
+            and len(data) > 4
+            and (np.diff(whole.y) >= 0).all()
+            and data.y[-1] < whole.y[-1]
+        ):
             notes.append(
                 "The data is sorted by class, so data.limit keeps only "
                 f"{listed(data.classes[index] for index in np.unique(data.y))}. Use data.sample instead."

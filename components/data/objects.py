@@ -1,6 +1,6 @@
 """Data that Python passes: arrays, tensors and torch datasets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from proofmark.components.data import limits
 from proofmark.components.data.array_files import DiskArray, scratch_file
 from proofmark.components.data.arrays import from_arrays
+from proofmark.components.data.boxes import padded
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.data.request import Request
 from proofmark.components.errors import InputError
@@ -22,7 +23,7 @@ def from_python(given: Any, request: Request) -> Dataset:
         if isinstance(given, torch.utils.data.Dataset):
             x, y = _read_through(given, None if request.settings.split else request.settings.limit)
         elif isinstance(given, tuple | list) and len(given) == 2:
-            x, y = _array(given[0]), None if given[1] is None else _array(given[1])
+            x, y = _array(given[0]), None if given[1] is None else _labels(given[1])
         elif isinstance(given, np.ndarray | torch.Tensor):
             x, y = _array(given), None
         else:
@@ -34,6 +35,15 @@ def from_python(given: Any, request: Request) -> Dataset:
 
 def _array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+
+
+def _labels(labels: Any) -> np.ndarray:
+    """Boxes come as torchvision's detectors take them: for each image, a mapping of `boxes` and `labels`."""
+    if not isinstance(labels, list | tuple) or not labels:
+        return _array(labels)
+    if not isinstance(labels[0], Mapping):
+        return np.array([*map(_array, labels)])
+    return padded([np.c_[_array(each["boxes"]).reshape(-1, 4), _array(each["labels"])] for each in labels])
 
 
 def _items(dataset: Any) -> Iterator[tuple]:
@@ -59,6 +69,6 @@ def _read_through(dataset: Any, limit: int | None) -> tuple[DiskArray, np.ndarra
         refuse_past(count, limits.SAMPLES, "samples in the dataset", "Set data.limit.")
         refuse_past(count * x.nbytes, limits.UNPACKED_BYTES, "bytes in the dataset", "Set data.limit.")
         file.write(x.tobytes())
-        labels += [_array(each).tolist() for each in label]
+        labels += [each if isinstance(each, Mapping) else _array(each).copy() for each in label]
     file.flush()
-    return DiskArray(file, (count, *form.shape), form.dtype), np.array(labels) if labels else None
+    return DiskArray(file, (count, *form.shape), form.dtype), _labels(labels) if labels else None

@@ -9,7 +9,7 @@ from proofmark.components.data.settings import DataSettings
 from proofmark.components.errors import InputError
 from proofmark.components.models.settings import Layout, ModelSettings
 from proofmark.components.models.source import Signature
-from proofmark.components.settings import DataKind
+from proofmark.components.settings import DataKind, ProblemKind
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Request:
     like: Dataset | None
     from_scratch: bool
     """There is no model yet, so the data decides its own shape and classes."""
+    problem: ProblemKind | None = None
 
     def input_range(self, kind: DataKind) -> tuple[float, float] | None:
         declared = self.model.input_range or self.signature.input_range

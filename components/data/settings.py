@@ -116,6 +116,8 @@ class DataSettings(Settings):
     def _consistent(self) -> Self:
         if self.limit and self.sample:
             raise ValueError("give limit (the first n) or sample (n drawn), not both")
+        if self.masks and self.boxes:
+            raise ValueError("give masks or boxes, not both")
         ways = (self.sample_by, self.split_by)
         if "group" in ways and not self.keep_together:
             raise ValueError("sampling or splitting by group needs keep_together")

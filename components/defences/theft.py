@@ -20,7 +20,7 @@ from proofmark.components.defences.watermark import Triggers, triggers_of
 from proofmark.components.perturbations.draws import Draws
 from proofmark.components.perturbations.methods.weights import Pruning, Quantisation
 from proofmark.components.perturbations.scene import Scene
-from proofmark.components.perturbations.sweep import _weights as weights_of
+from proofmark.components.perturbations.sweep import weights_of
 from proofmark.components.subject import Subject
 from proofmark.components.training.architecture import Architecture
 from proofmark.components.training.course import Course

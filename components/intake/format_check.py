@@ -13,9 +13,10 @@ from proofmark.components.errors import InputError
 from proofmark.components.intake import mistakes
 from proofmark.components.intake.findings import Findings
 from proofmark.components.intake.forecasts import with_targets
-from proofmark.components.intake.layout import find_adapter
+from proofmark.components.intake.layout import find_adapter, input_facts
+from proofmark.components.intake.structured import check_structured, structured_problem
 from proofmark.components.intake.targets import align_targets, find_output
-from proofmark.components.models.agreement import gap
+from proofmark.components.models.agreement import gap, same
 from proofmark.components.models.conversion import Conversion, answers
 from proofmark.components.models.guards import listed
 from proofmark.components.models.settings import ModelSettings
@@ -43,9 +44,11 @@ def check_formats(
     rows, source = _probe_rows(data), taking_sentences(source, data, device)
     x = data.batch(rows).x
     source, few = source.reading(data.features).taking(x.amin(0).numpy(), x.amax(0).numpy()), x[:_FEW].clone()
+    if structured := structured_problem(source, settings, data, problem, few):
+        return check_structured(structured, source, settings, data, tolerance, device)
     adapter = find_adapter(source, settings, data, few)
     first = answers(source, adapter, few)
-    random = not all(_same(answers(source, adapter, few), first) for _ in range(2))
+    random = not all(same(answers(source, adapter, few), first) for _ in range(2))
     output = find_output(source, adapter, settings, data, problem, few)
     conversion = Conversion(source, adapter, output, few, random)
     metrics = ("accuracy", "stability") if data.kind == "text" else ("accuracy",)
@@ -74,24 +77,9 @@ def _probe_rows(data: Dataset) -> np.ndarray:
     return np.random.default_rng(0).choice(len(data), count, replace=False)
 
 
-def _same(found: Tensor, expected: Tensor) -> bool:
-    # Threads may add up in another order on each call.
-    difference, allowed = gap(found, expected)
-    return difference <= allowed / 20
-
-
 def _model_facts(conversion: Conversion, outputs: int) -> dict[str, str]:
     source, adapter = conversion.source, conversion.adapter
-    facts = {"Model format": source.format, "Model input": str(adapter.target)}
-    if len(adapter.shape) > 1:
-        layout = "channels last" if adapter.order else "channels first"
-        if len(adapter.target) == 3:
-            layout += " (NHWC)" if adapter.order else " (NCHW)"
-        facts["Layout"] = layout + (", BGR" if adapter.bgr else "")
-    facts["Normalisation"] = "none, or inside the model"
-    if adapter.normalize:
-        mean, std = (listed(f"{value:.4g}" for value in values) for _, values in adapter.normalize)
-        facts["Normalisation"] = f"mean {mean}; std {std}"
+    facts = input_facts(source, adapter)
     facts["Output"] = f"{outputs} {conversion.output.replace('_', '-')}"
     if outputs == 1:
         facts["Output"] = {

@@ -1,5 +1,6 @@
 """How the data's samples become the model's input."""
 
+from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from proofmark.components.data.dataset import Dataset
 from proofmark.components.errors import InputError
 from proofmark.components.models.adapter import Adapter
 from proofmark.components.models.conversion import answers
+from proofmark.components.models.guards import listed
 from proofmark.components.models.settings import Layout, ModelSettings, Normalize
 from proofmark.components.models.source import Source
 
@@ -19,7 +21,13 @@ class Fit(NamedTuple):
     """One sample's shape as the model takes it."""
 
 
-def find_adapter(source: Source, settings: ModelSettings, data: Dataset, samples: Tensor) -> Adapter:
+def find_adapter(
+    source: Source,
+    settings: ModelSettings,
+    data: Dataset,
+    samples: Tensor,
+    run: Callable[[Source, Adapter, Tensor], object] = answers,
+) -> Adapter:
     normalize = settings.normalize or _publishers_normalize(source, data)
 
     def adapter(fit: Fit) -> Adapter:
@@ -35,7 +43,7 @@ def find_adapter(source: Source, settings: ModelSettings, data: Dataset, samples
     failures, working = [], []
     for fit in fits:
         try:
-            answers(source, adapter(fit), samples[[0, -1, 0]])
+            run(source, adapter(fit), samples[[0, -1, 0]])
             working.append(fit)
         except InputError as failure:
             failures.append(failure)
@@ -106,3 +114,17 @@ def _publishers_normalize(source: Source, data: Dataset) -> Normalize | None:
         mean=tuple(low + mean * (high - low) for mean in published.mean),
         std=tuple(std * (high - low) for std in published.std),
     )
+
+
+def input_facts(source: Source, adapter: Adapter) -> dict[str, str]:
+    facts = {"Model format": source.format, "Model input": str(adapter.target)}
+    if len(adapter.shape) > 1:
+        layout = "channels last" if adapter.order else "channels first"
+        if len(adapter.target) == 3:
+            layout += " (NHWC)" if adapter.order else " (NCHW)"
+        facts["Layout"] = layout + (", BGR" if adapter.bgr else "")
+    facts["Normalisation"] = "none, or inside the model"
+    if adapter.normalize:
+        mean, std = (listed(f"{value:.4g}" for value in values) for _, values in adapter.normalize)
+        facts["Normalisation"] = f"mean {mean}; std {std}"
+    return facts

@@ -20,6 +20,12 @@ def gap(found: Tensor, expected: Tensor) -> tuple[float, float]:
     return difference.max().item(), max(TOLERANCE * scale, _NEAR_ZERO)
 
 
+def same(found: Tensor, expected: Tensor) -> bool:
+    """Whether two calls gave one answer. Threads may add up in another order on each."""
+    difference, allowed = gap(found, expected)
+    return difference <= allowed / 20
+
+
 def require_agreement(found: Tensor, expected: Tensor, what: str) -> None:
     if found.shape != expected.shape:
         raise Unsupported(f"{what} gives shape {tuple(found.shape)}, not {tuple(expected.shape)}")

@@ -61,13 +61,13 @@ class Conversion:
     random: bool
 
     def model(self) -> Model:
-        module, graph = _once(self.module), _once(self.graph)
+        module, graph = once(self.module), once(self.graph)
         model = Model(self.scores, module, graph, self.adapter.arrange, self.random, self.source.files)
         if self.adapter.normalize:
             model = replace(model, normalisation=(self.adapter.mean[0], self.adapter.std[0]))
         if self.output in ("logits", "values"):
             return model
-        runtime = _once(lambda: OnnxRuntime(graph()))
+        runtime = once(lambda: OnnxRuntime(graph()))
         return replace(model, before_activation=lambda x: torch.from_numpy(runtime()(x.numpy(force=True))))
 
     def scores(self, x: Tensor) -> Tensor:
@@ -76,14 +76,14 @@ class Conversion:
 
     def module(self) -> nn.Module:
         with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
-            return _first(self._modules(), "The model has no usable gradients")
+            return first_working(self._modules(), "The model has no usable gradients")
 
     def graph(self) -> ModelProto:
         if self.random:
             raise Unsupported(f"The model's answers are random, so no graph describes them. {SCORES_ONLY}")
         core, removed = self._core(for_proof=True)
-        attempts = (partial(self._checked_graph, each, removed) for each in _batch_variants(core))
-        return _first(attempts, "The model has no graph for the verifier")
+        attempts = (partial(self._checked_graph, each, removed) for each in batch_variants(core))
+        return first_working(attempts, "The model has no graph for the verifier")
 
     @cached_property
     def _probes(self) -> Tensor:
@@ -137,7 +137,7 @@ class Conversion:
                 raise
         else:
             if removed or not own:
-                for proto, simplify in product(_batch_variants(core), (True, False)):
+                for proto, simplify in product(batch_variants(core), (True, False)):
                     yield partial(self._converted, proto, removed, simplify)
         if may_saturate:
             yield from own
@@ -146,7 +146,7 @@ class Conversion:
         from onnx2pytorch import ConvertModel
 
         network = ConvertModel(onnx_edits.simplified(proto) if simplify else deepcopy(proto)).float()
-        size = _batch_size(proto)
+        size = onnx_edits.batch_size(proto)
         return self._checked_module(InChunks(network, size) if size else network, removed)
 
     def _checked_module(self, network: nn.Module, removed: str | None) -> nn.Module:
@@ -191,16 +191,12 @@ def _binary_steps(output: Output) -> list[onnx_edits.Step]:
     return [*shift, ("MatMul", np.array([[0, 1]], np.float32), {})]
 
 
-def _batch_size(proto: ModelProto) -> int | None:
-    return next(iter(onnx_edits.shape_of(onnx_edits.inputs_of(proto)[0])), None)
-
-
-def _batch_variants(proto: ModelProto) -> list[ModelProto]:
-    size = _batch_size(proto)
+def batch_variants(proto: ModelProto) -> list[ModelProto]:
+    size = onnx_edits.batch_size(proto)
     return [onnx_edits.any_batch(proto, size), proto] if size else [proto]
 
 
-def _first(attempts: Iterator[Callable[[], T]], failure: str) -> T:
+def first_working(attempts: Iterator[Callable[[], T]], failure: str) -> T:
     errors = []
     for attempt in attempts:
         try:
@@ -211,7 +207,7 @@ def _first(attempts: Iterator[Callable[[], T]], failure: str) -> T:
     raise Unsupported(f"{failure}: {brief(reason)}. {SCORES_ONLY}") from reason
 
 
-def _once(build: Callable[[], T]) -> Callable[[], T]:
+def once(build: Callable[[], T]) -> Callable[[], T]:
     """Cache the result, and also a refusal, which takes as long to reach."""
 
     @cache

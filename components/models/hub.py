@@ -1,5 +1,6 @@
 """Published models by name, with the preparation that their publishers prescribe."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
@@ -15,6 +16,13 @@ from proofmark.components.models.settings import HUB_NAME, ModelSettings, Normal
 from proofmark.components.models.source import Resizing, Signature, Source
 from proofmark.components.models.text import from_transformer
 from proofmark.components.models.torch_source import from_module
+from proofmark.components.settings import ProblemKind
+
+_VISION: dict[str, tuple[ProblemKind, str]] = {
+    "ForObjectDetection": ("detection", "AutoModelForObjectDetection"),
+    "ForSemanticSegmentation": ("segmentation", "AutoModelForSemanticSegmentation"),
+    "Model": ("similarity", "AutoModel"),
+}
 
 Published = tuple[nn.Module, Signature, tuple[Path, ...]]
 
@@ -29,6 +37,8 @@ def open_published(name: str | Path, settings: ModelSettings, trust_code: bool) 
             network, signature, files = _torchvision(str(name).partition("/")[2])
         elif library == "timm":
             network, signature, files = _timm(str(name))
+        elif made_for := _made_for(name):
+            library, (network, signature, files) = "Hugging Face", _vision(name, trust_code, *made_for)
         elif _reads_text(name):
             return _text_classifier(name, trust_code)
         else:
@@ -50,14 +60,19 @@ def empty_network(name: str, arguments: dict[str, Any]) -> nn.Module:
         )
     if library == "timm":
         return optional("timm", "hub").create_model(architecture, pretrained=False, **arguments)
-    return _torchvision_models(architecture).get_model(architecture, weights=None, **arguments)
+    models = _torchvision_models(architecture)
+    bare = {} if architecture in models.list_models(models) else {"weights_backbone": None}
+    return models.get_model(architecture, weights=None, **bare, **arguments)
 
 
 def _torchvision_models(architecture: str) -> Any:
     from torchvision import models
 
-    if architecture not in (known := models.list_models(models)):
-        raise InputError(f"torchvision has no classifier '{architecture}'. {suggest(architecture, known)}")
+    known = [
+        name for part in (models, models.detection, models.segmentation) for name in models.list_models(part)
+    ]
+    if architecture not in known:
+        raise InputError(f"torchvision has no model '{architecture}'. {suggest(architecture, known)}")
     return models
 
 
@@ -69,12 +84,19 @@ def _torchvision(name: str) -> Published:
         raise InputError(f"{architecture} has no weights '{version}'. Choose from: {', '.join(versions)}.")
     weights = versions[version]
     network, recipe = models.get_model(architecture, weights=weights), weights.transforms()
-    signature = Signature(
-        shape=(3, recipe.crop_size[0], recipe.crop_size[-1]),
-        normalize=Normalize(mean=recipe.mean, std=recipe.std),
-        resizing=Resizing(recipe.resize_size[0], recipe.interpolation.value),
-        classes=tuple(weights.meta["categories"]),
-    )
+    signature = Signature(shape=(3, None, None), classes=tuple(weights.meta["categories"]))
+    if architecture in models.list_models(models.detection):  # It resizes and normalises by itself.
+        signature = replace(signature, problem="detection")
+    else:
+        signature = replace(signature, normalize=Normalize(mean=recipe.mean, std=recipe.std))
+    if architecture in models.list_models(models.segmentation):
+        signature = replace(signature, problem="segmentation")
+    elif not signature.problem:
+        signature = replace(
+            signature,
+            shape=(3, recipe.crop_size[0], recipe.crop_size[-1]),
+            resizing=Resizing(recipe.resize_size[0], recipe.interpolation.value),
+        )
     return (
         network,
         signature,
@@ -107,6 +129,25 @@ def _transformers(name: str | Path, trust_code: bool) -> Published:
         transformers.AutoModelForImageClassification, name, trust_code, "image classifier"
     )
     return network, _processor_signature(processor, network.config.id2label), files
+
+
+def _made_for(name: str | Path) -> tuple[ProblemKind, str] | None:
+    """For a model of images that is no classifier: its problem and its loader."""
+    config, _ = optional("transformers", "hub").PretrainedConfig.get_config_dict(str(name))
+    kind = "".join(config.get("architectures") or ())
+    found = (entry for ending, entry in _VISION.items() if kind.endswith(ending))
+    return None if "vocab_size" in config else next(found, None)
+
+
+def _vision(name: str | Path, trust_code: bool, problem: ProblemKind, loader: str) -> Published:
+    transformers = optional("transformers", "hub")
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=trust_code)
+    network, files = pretrained(getattr(transformers, loader), name, trust_code, f"model for {problem}")
+    labels = {} if problem == "similarity" else network.config.id2label
+    signature = replace(_processor_signature(processor, labels), problem=problem)
+    # A processor that keeps the proportions has a model that takes any size.
+    any_size = problem == "detection" and processor.size.get("shortest_edge")
+    return network, replace(signature, shape=(3, None, None)) if any_size else signature, files
 
 
 def _reads_text(name: str | Path) -> bool:
@@ -158,5 +199,5 @@ def _processor_signature(processor: Any, labels: dict[int, str]) -> Signature:
         shape=tuple(black.shape),
         normalize=normalize,
         resizing=Resizing(processor.size.get("height") if squash else shorter, resample.lower(), squash),
-        classes=tuple(labels[index] for index in range(len(labels))),
+        classes=tuple(labels.get(index, "") for index in range(max(labels, default=-1) + 1)),
     )

@@ -66,6 +66,8 @@ def _find_in(folder: Path) -> Path:
     files = (file for depth in range(_FOLDER_DEPTH) for file in sorted(folder.glob("*/" * depth + "*")))
     models = [file for file in files if _format(file) and file.is_file()]
     models = [file for file in models if _format(file) == "onnx"] or models
+    nearest = min((len(file.parts) for file in models), default=0)
+    models = [file for file in models if len(file.parts) == nearest]
     if not models:
         raise InputError(f"{folder} holds no ONNX, PyTorch, Keras or NNet file. Export the model to ONNX.")
     if len(models) > 1:

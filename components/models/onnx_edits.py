@@ -28,6 +28,24 @@ def shape_of(value: ValueInfoProto) -> tuple[int | None, ...]:
     return tuple(size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim)
 
 
+def batch_size(proto: ModelProto) -> int | None:
+    return next(iter(shape_of(inputs_of(proto)[0])), None)
+
+
+def before_argmax(proto: ModelProto) -> ModelProto:
+    """A graph whose one output names classes, cut back to the scores that it chooses them by."""
+    makers, name = (
+        {name: node for node in proto.graph.node for name in node.output},
+        proto.graph.output[0].name,
+    )
+    while name in makers and makers[name].op_type in _SAME_VALUES:
+        name = makers[name].input[0]
+    last = makers.get(name, NodeProto())
+    ties_to_last = any(each.name == "select_last_index" and each.i for each in last.attribute)
+    plain = len(proto.graph.output) == 1 and last.op_type == "ArgMax" and not ties_to_last
+    return ending_at(proto, last.input[0]) if plain else proto
+
+
 def ending_at(proto: ModelProto, name: str) -> ModelProto:
     """The part of the graph that computes one value."""
     proto = deepcopy(proto)

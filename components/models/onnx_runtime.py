@@ -59,6 +59,19 @@ class OnnxRuntime:
         """The first output for an input of exactly the declared shape."""
         return self._session.run(None, {self._input.name: x})[0]
 
+    def outputs(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """Every output that is an array, for at most a fixed batch."""
+        size = self.declared_shape[0] or len(x)
+        padded = np.concatenate([x, np.repeat(x[-1:], size - len(x), axis=0)])
+        named = zip(
+            self._session.get_outputs(), self._session.run(None, {self._input.name: padded}), strict=True
+        )
+        return {
+            output.name: values[: len(x)] if size > len(x) else values
+            for output, values in named
+            if isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+        }
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         size = self.declared_shape[0]
         if size is None:

@@ -1,5 +1,6 @@
 """ONNX models, including the pipelines that scikit-learn exports."""
 
+import re
 from collections import Counter
 from copy import copy
 from dataclasses import replace
@@ -25,12 +26,21 @@ def open_onnx(proto: ModelProto, files: tuple[Path, ...], output_name: str | Non
     signature = replace(read_stamp(proto), operators=operators_of(proto))
     signature = replace(signature, classes=signature.classes or _class_labels(proto))
     opset = max((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), default=1)
-    proto, inputs = _scores_only(proto, output_name), onnx_edits.inputs_of(proto)
+    inputs = onnx_edits.inputs_of(proto)
     if not inputs:
         raise InputError(f"{files[0]} takes no input.")
     if len(inputs) == 1 and _kind(inputs[0]) != TensorProto.STRING:
-        return OnnxSource(proto, f"ONNX, opset {opset}", files, signature)
-    return ColumnsSource(proto, f"ONNX with an input for each column, opset {opset}", files, signature)
+        if len(onnx_edits.shape_of(inputs[0])) == 4 and _gives_a_map(proto):
+            proto = onnx_edits.before_argmax(proto)
+        if len(onnx_edits.shape_of(inputs[0])) == 4 and len(proto.graph.output) > 1 and not output_name:
+            return SeveralOutputs(proto, f"ONNX, opset {opset}", files, signature)
+        return OnnxSource(_scores_only(proto, output_name), f"ONNX, opset {opset}", files, signature)
+    format = f"ONNX with an input for each column, opset {opset}"
+    return ColumnsSource(_scores_only(proto, output_name), format, files, signature)
+
+
+def _gives_a_map(proto: ModelProto) -> bool:
+    return len(onnx_edits.shape_of(proto.graph.output[0])) > 2
 
 
 class OnnxSource(Source):
@@ -49,6 +59,12 @@ class OnnxSource(Source):
         self._runtime = self._runtime or self._start(x)
         return self._runtime(x)
 
+    def outputs(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        x = _as_input(x, self._input)
+        self._runtime = self._runtime or self._start(x)
+        self.together = self._batch
+        return self._runtime.outputs(x[: self._batch])
+
     def onnx(self, example: np.ndarray | None = None) -> ModelProto:
         if example is not None and self._batch:
             return onnx_edits.with_batch(self._proto, self._batch)
@@ -65,6 +81,23 @@ class OnnxSource(Source):
             return runtime
         self._batch = next((size for size in baked if _takes(runtime, x, size)), None)
         return OnnxRuntime(onnx_edits.with_batch(self._proto, self._batch))
+
+
+class SeveralOutputs(OnnxSource):
+    """A model of images, which may be a detector. Only one that is not must tell which output holds its scores."""
+
+    @cached_property
+    def _scores(self) -> Source:
+        return OnnxSource(_scores_only(self._proto, None), self.format, self.files, self.signature)
+
+    def run(self, x: np.ndarray) -> np.ndarray:
+        return self._scores.run(x)
+
+    def onnx(self, example: np.ndarray | None = None) -> ModelProto:
+        return self._scores.onnx(example)
+
+    def whole_onnx(self, example: np.ndarray) -> ModelProto:
+        return super().onnx(example)
 
 
 class ColumnsSource(Source):
@@ -144,7 +177,9 @@ def _class_labels(proto: ModelProto) -> tuple[str, ...]:
         for attribute in node.attribute:
             if attribute.name.startswith("classlabels_"):
                 return (*(name.decode() for name in attribute.strings), *map(str, attribute.ints))
-    return ()
+    recorded = {entry.key: entry.value for entry in proto.metadata_props}.get("names", "")
+    # Ultralytics writes a Python dictionary from each class's number to its name.
+    return tuple(name for _, name in re.findall(r"""\d+: (['"])(.{0,200}?)\1(?=[,}])""", recorded))
 
 
 def operators_of(proto: ModelProto) -> tuple[str, ...]:

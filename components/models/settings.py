@@ -68,6 +68,10 @@ AnyLayout = Annotated[
 Name = Annotated[str, BeforeValidator(_name, json_schema_input_type=str | int)]
 Names = Annotated[tuple[Name, ...], OneOrMany, AfterValidator(_distinct)]
 OutputKind = Literal["logits", "probabilities", "log_probabilities"]
+BoxFormat = Literal["xyxy", "cxcywh", "xywh", "yxyx"]
+Units = Literal["pixels", "shares"]
+BoxScores = Literal["classes", "objectness", "labelled"]
+Background = Literal["none", "first", "last"]
 
 
 class Normalize(Settings):
@@ -94,6 +98,19 @@ class ModelSettings(Settings):
     """Which output holds the scores, if there are several."""
     classes: Names = ()
     """The label that each output stands for, in order."""
+    box_format: Annotated[BoxFormat, AnyCase] | None = None
+    """How a detector gives a box: by its corners, its centre and size, or its top left and size."""
+    box_units: Annotated[Units, AnyCase] | None = None
+    box_scores: Annotated[BoxScores, AnyCase] | None = None
+    """What goes with a box: a score for each class, objectness before those, or one score and its class."""
+    background: Annotated[Background, AnyCase] | None = None
+    """Which of a detector's class scores stands for no object. These four are found unless given."""
+    score_threshold: Annotated[Number, Field(gt=0, le=1)] = 0.5
+    """The score from which a detector's box counts as reported."""
+    nms_iou: Annotated[Number, Field(gt=0, le=1)] | None = None
+    """The IoU above which a box gives way to a surer one of its class. 1 keeps all."""
+    distance: Annotated[Literal["cosine", "euclidean"], AnyCase] = "cosine"
+    """How embeddings are compared."""
     architecture: Annotated[str, AfterValidator(_anchor_architecture)] | None = None
     """For a file of weights: `file.py:name`, `module:name`, `torchvision/<name>` or `timm/<name>`."""
     arguments: dict[str, Any] = Field(default_factory=dict)

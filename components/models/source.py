@@ -60,6 +60,9 @@ class Signature:
 
 
 class Source(ABC):
+    together: int | None = None
+    """The most samples that `outputs` takes, if the model fixes its batch size."""
+
     def __init__(self, format: str, files: tuple[Path, ...], signature: Signature) -> None:
         self.format = format
         self.files = files
@@ -77,6 +80,18 @@ class Source(ABC):
     def torch(self) -> nn.Module | None:
         """A new copy in evaluation mode, if the model is a torch module."""
         return None
+
+    def outputs(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        """As `run`, with every output, by name and in its own shape."""
+        return {"output": self.run(x)}
+
+    def whole_onnx(self, example: np.ndarray) -> ModelProto:
+        """As `onnx`, with those outputs."""
+        return self.onnx(example)
+
+    def whole_torch(self) -> nn.Module | None:
+        """As `torch`, with those outputs."""
+        return self.torch()
 
     def reading(self, features: tuple[Feature, ...]) -> Source:
         """The model for rows that are encoded as `features`."""
@@ -97,3 +112,8 @@ class CallableSource(Source):
     def run(self, x: np.ndarray) -> np.ndarray:
         # The copy guards against a function that works in place.
         return np.asarray(self.function(x.copy()))
+
+    def outputs(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        from proofmark.components.models.results import as_arrays
+
+        return as_arrays(self.function(x.copy()))

@@ -14,6 +14,7 @@ from proofmark.components.errors import InputError
 from proofmark.components.models.export import ExportedSource, export_module, export_program
 from proofmark.components.models.guards import blamed, listed
 from proofmark.components.models.modules import InChunks
+from proofmark.components.models.results import as_arrays, by_name
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.models.source import Signature, Source
 
@@ -34,12 +35,25 @@ class Scores(nn.Module):
 
     def _pick(self, result: Mapping | tuple | list) -> Tensor:
         named = result if isinstance(result, Mapping) else {str(n): each for n, each in enumerate(result)}
-        name = self.output_name or (next(iter(named)) if len(named) == 1 else "logits")
+        name = self.output_name or (
+            next(iter(named)) if len(named) == 1 else "out" if "out" in named else "logits"
+        )
         if name not in named:
             raise InputError(
                 f"The model has the outputs {listed(named)}. Name the scores in model.output_name."
             )
         return named[name]
+
+
+class Whole(nn.Module):
+    """The same network with all of its outputs."""
+
+    def __init__(self, scores: Scores) -> None:
+        super().__init__()
+        self.network, self.cast = scores.network, scores.cast
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        return by_name(self.network(x.to(self.cast) if self.cast else x))
 
 
 class TorchSource(ExportedSource):
@@ -55,6 +69,15 @@ class TorchSource(ExportedSource):
 
     def torch(self) -> nn.Module | None:
         return deepcopy(self._network)
+
+    def outputs(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        network = Whole(self._network) if isinstance(self._network, Scores) else self._network
+        with torch.no_grad():
+            return as_arrays(network(torch.tensor(x, dtype=torch.float32)))
+
+    def whole_torch(self) -> nn.Module | None:
+        network = self.torch()
+        return Whole(network) if isinstance(network, Scores) else None
 
     def _export(self, example: Tensor) -> ModelProto:
         inner = self._network.get_submodule("network")

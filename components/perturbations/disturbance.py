@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from proofmark.components.data.dataset import Batch
+from proofmark.components.data.dataset import Batch, Placement
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.perturbations.draws import Draws
+from proofmark.components.perturbations.methods.geometric import Geometric
+from proofmark.components.perturbations.moving import in_sample, move_truth
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.perturbations.scene import Scene
 from proofmark.components.plugins import answering_for, is_users
@@ -50,6 +52,25 @@ class Disturbance:
         mean, std = self._normalisation
         # The model normalises once more, which gives it the disturbed values back.
         return self._disturb((x - mean) / std, position, level, repeat) * std + mean
+
+    def moved(self, batch: Batch, level: float, repeat: int = 0) -> Batch:
+        """The disturbed samples with their targets. Masks and boxes go where their image goes."""
+        y, truth = batch.y, self.data.truth
+        if level and truth and truth.form != "matches" and isinstance(self.perturbation, Geometric):
+            rows = zip(y.split(1), batch.position.tolist(), strict=True)
+            y = torch.cat(
+                [self._moved_truth(truth.form, one, position, level, repeat) for one, position in rows]
+            )
+        return Batch(batch.position, self(batch, level, repeat), y)
+
+    def _moved_truth(self, form: str, y: Tensor, position: int, level: float, repeat: int) -> Tensor:
+        assert isinstance(self.perturbation, Geometric)
+        size = self.data.shape[1], self.data.shape[2]
+        at_source = self.perturbation.stage == "source" and self.data.placement
+        placement = at_source(position) if at_source else Placement(size, size)
+        draws = Draws(self._seed, self.perturbation.method, repeat, np.array([position]))
+        sources = in_sample(self.perturbation.sources(level, draws, *placement.own), placement)
+        return move_truth(form, y, sources, *placement.placed)
 
     def _at_source(self, position: np.ndarray, level: float, repeat: int) -> Tensor:
         def edit(image: np.ndarray, place: int) -> np.ndarray:
@@ -98,4 +119,10 @@ def obstacle_to(perturbation: Perturbation, scene: Scene, normalisation: Normali
         return "Categories exist only before normalisation. Use stage: before."
     if perturbation.stage == "after" and not normalisation:
         return "stage: after needs model.normalize, since it acts on normalised values."
+    if (
+        isinstance(perturbation, Geometric)
+        and scene.data.truth
+        and not scene.changeable(perturbation.columns, False).all()
+    ):
+        return "It would move only some channels, and the masks or boxes can go with only one side."
     return perturbation.obstacle(scene)

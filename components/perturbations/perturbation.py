@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from proofmark.components.constraints import Column
 from proofmark.components.errors import InputError
 from proofmark.components.registry import Method, Needs
-from proofmark.components.settings import AnyCase, DataKind, Level, OneOrMany
+from proofmark.components.settings import ANY_PROBLEM, AnyCase, DataKind, Level, OneOrMany
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,6 +28,7 @@ SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
 class Perturbation(Method):
     family: ClassVar[str] = "perturbation"
     package: ClassVar[str] = "proofmark.components.perturbations.methods"
+    needs: ClassVar[Needs] = Needs(problems=ANY_PROBLEM)
 
     presets: ClassVar[Presets] = ()
     """The level at each of the five severities."""
@@ -94,13 +95,13 @@ class Perturbation(Method):
 
 
 class ImagePerturbation(Perturbation):
-    needs: ClassVar[Needs] = Needs(data=("image",))
+    needs: ClassVar[Needs] = Needs(data=("image",), problems=ANY_PROBLEM)
 
 
 class WeightPerturbation(Perturbation):
     """Disturbs the model instead of its input: `apply` gets each weight tensor as a batch of one."""
 
-    needs: ClassVar[Needs] = Needs("gradients")
+    needs: ClassVar[Needs] = Needs("gradients", problems=ANY_PROBLEM)
 
     @model_validator(mode="after")
     def _check_place(self) -> Self:

@@ -71,10 +71,10 @@ def _sweep_inputs(disturbance: Disturbance, subject: Subject, seed: int, record:
     for batch in subject.data.batches():
         for level, repeat in product(disturbance.perturbation.levels, range(disturbance.repeats)):
             started = perf_counter()
-            x = disturbance(batch, level, repeat)
-            if level not in effective and not torch.equal(x, batch.x):
+            moved = disturbance.moved(batch, level, repeat)
+            if level not in effective and not torch.equal(moved.x, batch.x):
                 effective.add(level)
-            record(level, repeat, batch, subject.judge.outputs(x), started)
+            record(level, repeat, moved, subject.judge.outputs(moved.x), started)
     return effective
 
 
@@ -82,7 +82,7 @@ def _sweep_weights(disturbance: Disturbance, subject: Subject, seed: int, record
     """Works on a copy of the network, so the user's model stays as it is."""
     perturbation, effective = disturbance.perturbation, set()
     network = deepcopy(subject.model.module()).to(subject.device)
-    pairs = [(weight, weight.clone()) for weight in _weights(network)]
+    pairs = [(weight, weight.clone()) for weight in weights_of(network)]
     if not pairs:
         raise Unsupported(f"The perturbation '{perturbation.label}' finds no weight matrix in the model.")
     scores = torch.no_grad()(lambda x: network(x.to(subject.device, copy=True)).cpu())
@@ -98,7 +98,7 @@ def _sweep_weights(disturbance: Disturbance, subject: Subject, seed: int, record
     return effective
 
 
-def _weights(network: nn.Module) -> list[Tensor]:
+def weights_of(network: nn.Module) -> list[Tensor]:
     """Matrices and kernels. A converted graph keeps some of them as buffers, beside its constants."""
     parameters = (each for each in network.parameters() if each.ndim > 1)
     buffers = (each for each in network.buffers() if each.ndim == 2 and min(each.shape) > 1)

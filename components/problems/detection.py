@@ -31,7 +31,6 @@ class Detection(Structured):
     """Outputs hold six values for each candidate: left, top, right, bottom, score and class."""
 
     kind: ClassVar[ProblemKind] = "detection"
-    peaks: ClassVar[tuple[str, ...]] = ("lost_objects", "false_boxes")
 
     threshold: float = 0.5
     """The score from which a box counts as reported."""
@@ -44,7 +43,7 @@ class Detection(Structured):
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        return ("map", "map_50", *self.peaks, *["accuracy"] * (self.tolerance is not None))
+        return ("map", "map_50", "lost_objects", "false_boxes", *["accuracy"] * (self.tolerance is not None))
 
     def candidates(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """(N, candidates, 6), and which of them count."""

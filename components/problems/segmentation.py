@@ -117,7 +117,7 @@ class Segmentation(Structured):
     def columns_of(self, tally: Tally) -> dict[str, np.ndarray]:
         columns = {
             "pixels": tally.labelled.sum(1),
-            "right_pixels": tally.hits.sum(1),
+            "wrong_pixels": (tally.labelled - tally.hits).sum(1),
             "iou": tally.iou,
             "severity": _severity(tally),
             "correct": self._margin(tally) >= 0,

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+PEAKS = ("wrong_pixels", "lost_objects", "false_boxes")
+"""The columns that, under attack, hold their own worst over all inputs that were tried."""
 
 
 class Structured(ABC):

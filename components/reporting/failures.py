@@ -125,7 +125,7 @@ class _Finder:
                 one for one in self._material.plan.perturbations if one.label == condition.method
             )
             disturb = bind(perturbation, subject, self._material.plan.seed, self._scene)
-            changed = clean._replace(x=disturb(clean, condition.level or 0, repeat))
+            changed = disturb.moved(clean, condition.level or 0, repeat)
         else:
             changed = clean._replace(x=torch.from_numpy(condition.examples[position])[None])
         before, after = (subject.judge.outputs(batch.x) for batch in (clean, changed))

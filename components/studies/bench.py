@@ -80,13 +80,12 @@ class Bench:
         self.conditions.append(condition)
         return condition
 
-    def run(self, method: str, level: float | None, inputs: Callable[[Batch], Tensor]) -> Condition:
-        """Record the model's answers to these inputs."""
+    def run(self, method: str, level: float | None, inputs: Callable[[Batch], Tensor | Batch]) -> Condition:
+        """Record the model's answers to these inputs, which may bring their own targets."""
         judge = self.subject.judge
-        batches = self.subject.data.batches()
-        rows = (
-            (each.position, judge.problem.columns(judge.outputs(inputs(each)), each.y)) for each in batches
-        )
+        made = ((each, inputs(each)) for each in self.subject.data.batches())
+        batches = (new if isinstance(new, Batch) else old._replace(x=new) for old, new in made)
+        rows = ((each.position, judge.problem.columns(judge.outputs(each.x), each.y)) for each in batches)
         return self.record(method, level, rows)
 
     def number(self, condition: Condition) -> int:

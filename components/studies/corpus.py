@@ -33,8 +33,9 @@ def write_corpus(disturbances: Sequence[Disturbance], seed: int, folder: Path) -
     with ParquetWriter(folder / "manifest.parquet", MANIFEST) as manifest:
         for number, (batch, disturbance, level, repeat) in enumerate(_shards(data, disturbances)):
             name, perturbation, size = f"{number:06}.npz", disturbance.perturbation, len(batch.x)
-            arrays = {"x": disturbance(batch, level, repeat).numpy(), "source": batch.position}
-            np.savez(folder / name, allow_pickle=False, **arrays, **_labels(data, batch))
+            moved = disturbance.moved(batch, level, repeat)
+            arrays = {"x": moved.x.numpy(), "source": batch.position}
+            np.savez(folder / name, allow_pickle=False, **arrays, **_labels(data, moved))
             shared = (
                 perturbation.label,
                 perturbation.model_dump_json(exclude_none=True),
@@ -57,9 +58,20 @@ def _shards(
                 yield batch, each, level, repeat
 
 
+def _stored_truth(data: Dataset, y: np.ndarray) -> np.ndarray:
+    assert data.truth is not None
+    if data.truth.form == "boxes" and data.labels == "numbers":
+        y[..., 4] = np.array([*data.truth.numbers, -1])[y[..., 4].astype(int)]
+    return (
+        y[:, 0] if data.truth.form == "matches" else y.astype(np.int16) if data.truth.form == "masks" else y
+    )
+
+
 def _labels(data: Dataset, batch: Batch) -> dict[str, np.ndarray]:
     if data.labels in ("none", "predicted"):
         return {}
+    if data.truth:
+        return {"y": _stored_truth(data, batch.y.numpy())}
     if data.labels == "outputs":
         return {"y": batch.y.numpy()}
     return {"y": np.array(data.classes, np.int64 if data.labels == "numbers" else str)[batch.y.numpy()]}

@@ -1,13 +1,16 @@
 """The network that training starts from, with its scaling inside."""
 
+from math import prod
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from proofmark.components.data.dataset import Dataset
+from proofmark.components.problems.inference import output_shape
 from proofmark.components.training.architecture import Architecture
 
-_SCALING_SAMPLES = 1000
+_SCALING_SAMPLES, _SCALING_VALUES = 1000, 2**25
 
 
 class Rescale(nn.Module):
@@ -25,10 +28,11 @@ class Rescale(nn.Module):
 
 def fresh_network(architecture: Architecture, data: Dataset, seed: int) -> nn.Module:
     """Takes inputs in the data's own units. A regressor also answers in them."""
-    sample = data.batch(np.arange(0, len(data), max(1, len(data) // _SCALING_SAMPLES)))
+    count = min(_SCALING_SAMPLES, max(8, _SCALING_VALUES // prod(data.shape)))
+    sample = data.batch(np.arange(0, len(data), max(1, len(data) // count)))
     mean, deviation = _moments(sample.x)
     regression = sample.y.is_floating_point()
-    outputs = sample.y.shape[1] if regression else max(len(data.classes), int(data.y.max()) + 1, 2)
+    outputs = output_shape(data)[0]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         layers = [Rescale(-mean / deviation, 1 / deviation), architecture.build(data.shape, outputs)]

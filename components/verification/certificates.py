@@ -25,6 +25,7 @@ from proofmark.components.verification.cores import cores_for
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion, probes
 from proofmark.components.verification.graph.importer import import_onnx
+from proofmark.components.verification.pixels import certify_pixels, graph_of_leads
 from proofmark.components.verification.questions import Certificate
 from proofmark.components.verification.ranges import output_range
 from proofmark.components.verification.samples import Sample, Setting
@@ -49,14 +50,19 @@ def certify(question: Certificate, subject: Subject, domain: Domain) -> list[Con
 def setting_for(question: Certificate, subject: Subject, domain: Domain) -> Setting:
     if subject.model.random:
         raise Unsupported("The model's answers are random, so nothing can be proven about them.")
-    network = import_onnx(subject.model.graph(), (1, *subject.data.shape), subject.device).network
+    by_pixel = subject.problem.kind == "segmentation"
+    graph = graph_of_leads(question, subject) if by_pixel else subject.model.graph()
+    network = import_onnx(graph, (1, *subject.data.shape), subject.device).network
     setting = Setting(subject, network, question.verifier, question.norm, domain)
-    setting.verifier.prepare(network.inputs if domain.scale is None else int((domain.scale > 0).sum()))
+    if not by_pixel:
+        setting.verifier.prepare(network.inputs if domain.scale is None else int((domain.scale > 0).sum()))
     return setting
 
 
 @torch.no_grad()
 def certify_rows(question: Certificate, setting: Setting, rows: slice = slice(None)) -> list[Condition]:
+    if setting.subject.problem.kind == "segmentation":
+        return certify_pixels(question, setting, rows)
     subject, data = setting.subject, setting.subject.data.subset(rows)
     budgets = [
         _Budget(eps, Condition("certificate", question.method, question.norm, eps)) for eps in question.eps

@@ -36,6 +36,18 @@ class Setting:
     domain: Domain
 
 
+def region_around(setting: Setting, sample: Tensor, eps: float) -> Region:
+    domain, x = setting.domain, sample.double()
+    lower, upper = Threat(setting.norm, eps * _JUDGE_SLACK, domain).box(sample)
+    reach = eps * _JUDGE_SLACK * (torch.ones_like(x) if domain.scale is None else domain.scale.expand_as(x))
+    if domain.grid is not None:  # A value on the grid is stored as the nearest float32.
+        stray = 2.0**-22 * lower.abs().maximum(upper.abs()) * ((domain.grid > 0) & (upper > lower))
+        lower, upper = lower - stray, upper + stray
+        reach = reach * (1 + (stray / reach).nan_to_num(0.0).sum())
+    ball = None if setting.norm == "linf" else Ball(setting.norm, x, reach)
+    return Region(lower, upper, ball).changed(lambda part: part.flatten(1).to(setting.subject.device))
+
+
 @dataclass
 class Sample:
     """One sample, and the bracket on its smallest breaking change so far."""
@@ -59,17 +71,7 @@ class Sample:
         return "broken" if self.broken <= eps else "proven" if self.proven >= eps else "open"
 
     def region(self, eps: float) -> Region:
-        domain, x = self.setting.domain, self.x.double()
-        lower, upper = Threat(self.setting.norm, eps * _JUDGE_SLACK, domain).box(self.x)
-        reach = (
-            eps * _JUDGE_SLACK * (torch.ones_like(x) if domain.scale is None else domain.scale.expand_as(x))
-        )
-        if domain.grid is not None:  # A value on the grid is stored as the nearest float32.
-            stray = 2.0**-22 * lower.abs().maximum(upper.abs()) * ((domain.grid > 0) & (upper > lower))
-            lower, upper = lower - stray, upper + stray
-            reach = reach * (1 + (stray / reach).nan_to_num(0.0).sum())
-        ball = None if self.setting.norm == "linf" else Ball(self.setting.norm, x, reach)
-        return Region(lower, upper, ball).changed(lambda part: part.flatten(1).to(self.cushion.device))
+        return region_around(self.setting, self.x, eps)
 
     def examine(self, eps: float, deadline: Deadline) -> None:
         """Try to settle one budget. Only a proof or a confirmed example moves the bracket."""

@@ -23,7 +23,7 @@ class Verifier(Method):
 
     family: ClassVar[str] = "verifier"
     package: ClassVar[str] = "proofmark.components.verification.methods"
-    needs: ClassVar[Needs] = Needs(access="graph", problems=("classification", "regression"))
+    needs: ClassVar[Needs] = Needs(access="graph", problems=("classification", "regression", "segmentation"))
 
     complete: ClassVar[bool] = False
     """Whether it decides a ReLU network on a box, given the time."""

@@ -72,7 +72,7 @@ def test_memory_does_not_grow_with_a_compressed_file(tmp_path):
         ({"x": X, "y": Y.astype(object)}, "pickled"),
         ({"x": np.array([[1.0], [np.nan]]), "y": Y[:2]}, "Sample 1 holds NaN"),
         ({"x": X, "y": np.where(Y, Y, np.nan)}, "not a finite number"),
-        ({"x": X, "y": X[..., 0]}, "Each label has shape"),
+        ({"x": X, "y": X[:, 1:, 2:, 0]}, "Each label has shape"),
         ({"x": X}, "Training needs labels"),
     ],
 )

@@ -22,7 +22,7 @@ class PixelAccuracy(OfPixels):
     method: str = "pixel_accuracy"
 
     def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
-        return (sums(rows["right_pixels"]) / sums(rows["pixels"]))[:, 0]
+        return 1 - (sums(rows["wrong_pixels"]) / sums(rows["pixels"]))[:, 0]
 
 
 class MeanIou(OfPixels):

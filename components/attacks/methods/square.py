@@ -8,6 +8,7 @@ from pydantic import PositiveInt
 
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.registry import Needs
+from proofmark.components.settings import ANY_PROBLEM
 
 if TYPE_CHECKING:
     from proofmark.components.attacks.search import Search
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 class Square(Attack):
     """Random search on scores alone, so masked gradients do not fool it (Andriushchenko et al., 2020)."""
 
-    needs: ClassVar[Needs] = Needs("scores")
+    needs: ClassVar[Needs] = Needs("scores", problems=ANY_PROBLEM)
     method: str = "square"
     queries: PositiveInt = 5000
     restarts: PositiveInt = 1

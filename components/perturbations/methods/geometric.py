@@ -41,17 +41,15 @@ class Geometric(ImagePerturbation):
 
     def move_masks(self, masks: Tensor, level: float, draws: Draws) -> Tensor:
         """(N, height, width) labels. What moves in from outside is 0."""
-        from proofmark.components.perturbations.warping import warp_in_torch
+        from proofmark.components.perturbations.moving import move_masks
 
-        sources = self.sources(level, draws, *masks.shape[1:])
-        return warp_in_torch(masks[:, None].float(), sources, "nearest")[:, 0].to(masks.dtype)
+        return move_masks(masks, self.sources(level, draws, *masks.shape[1:]))
 
     def move_boxes(self, boxes: Tensor, level: float, draws: Draws, height: int, width: int) -> Tensor:
         """(N, boxes, 4) as x1, y1, x2, y2: the hull of each box's moved corners, cut to the image."""
-        matrix, size = self.sources(level, draws, height, width).to(boxes), boxes.new_tensor([width, height])
-        corners = boxes[..., [0, 1, 2, 1, 0, 3, 2, 3]].unflatten(-1, (4, 2)) - size / 2
-        moved = (corners - matrix[:, None, None, :, 2]) @ matrix[:, None, :, :2].inverse().mT + size / 2
-        return torch.cat(moved.clamp(0 * size, size).aminmax(dim=2), -1)
+        from proofmark.components.perturbations.moving import cut, hulls
+
+        return cut(hulls(boxes, self.sources(level, draws, height, width), height, width), height, width)
 
 
 class Directed(Geometric):

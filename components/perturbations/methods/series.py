@@ -14,7 +14,7 @@ from proofmark.components.perturbations.perturbation import (
     Presets,
 )
 from proofmark.components.registry import Needs
-from proofmark.components.settings import AnyCase, Level, Number
+from proofmark.components.settings import ANY_PROBLEM, AnyCase, Level, Number
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class SensorFault(Perturbation):
-    needs: ClassVar[Needs] = Needs(data=("series",))
+    needs: ClassVar[Needs] = Needs(data=("series",), problems=ANY_PROBLEM)
     presets: ClassVar[Presets] = (0.1, 0.2, 0.4, 0.7, 1)
 
     sensors: Annotated[Number, Field(gt=0, le=1)] = 1

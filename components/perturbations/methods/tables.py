@@ -14,7 +14,7 @@ from proofmark.components.perturbations.perturbation import (
     Presets,
 )
 from proofmark.components.registry import Needs
-from proofmark.components.settings import AnyCase, Number
+from proofmark.components.settings import ANY_PROBLEM, AnyCase, Number
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Noise(Perturbation):
     """Measurement error. The level is its standard deviation, in deviations of each column."""
 
-    needs: ClassVar[Needs] = Needs(data=("table", "series"))
+    needs: ClassVar[Needs] = Needs(data=("table", "series"), problems=ANY_PROBLEM)
     presets: ClassVar[Presets] = (0.05, 0.1, 0.2, 0.4, 0.8)
     in_suite: ClassVar[Kinds] = ("table", "series")
     method: str = "noise"
@@ -38,7 +38,7 @@ class Noise(Perturbation):
 class CellFault(Perturbation):
     """Strikes each cell with the probability that the level gives."""
 
-    needs: ClassVar[Needs] = Needs(data=("table", "series"))
+    needs: ClassVar[Needs] = Needs(data=("table", "series"), problems=ANY_PROBLEM)
     presets: ClassVar[Presets] = SHARES
     strongest: ClassVar[float] = 1
 
@@ -56,7 +56,7 @@ class CellFault(Perturbation):
 class MissingCells(CellFault):
     """Empty cells, filled in. The level is their share. A category becomes the commonest one."""
 
-    needs: ClassVar[Needs] = Needs(data=("table",))
+    needs: ClassVar[Needs] = Needs(data=("table",), problems=ANY_PROBLEM)
     in_suite: ClassVar[Kinds] = ("table",)
     changes_categories: ClassVar[bool] = True
     method: str = "missing_cells"
@@ -88,7 +88,7 @@ class Outliers(CellFault):
 class CategorySwaps(CellFault):
     """Another valid category, each equally likely. The level is the share of categorical cells."""
 
-    needs: ClassVar[Needs] = Needs(data=("table",))
+    needs: ClassVar[Needs] = Needs(data=("table",), problems=ANY_PROBLEM)
     in_suite: ClassVar[Kinds] = ("table",)
     changes_categories: ClassVar[bool] = True
     method: str = "category_swaps"

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from proofmark.components.errors import InputError
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
-from proofmark.components.registry import by_name
+from proofmark.components.registry import Needs, by_name
+from proofmark.components.settings import ANY_PROBLEM
 from proofmark.components.studies.study import Cell, Outcome, Study
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 class Amplification(Study):
     """Each sample under each perturbation, level and repeat, with a manifest. It needs no model."""
 
+    needs: ClassVar[Needs] = Needs(problems=ANY_PROBLEM)
     reads_sweeps: ClassVar[bool] = True
     method: str = "amplification"
 

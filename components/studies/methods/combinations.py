@@ -16,12 +16,10 @@ from proofmark.components.assessment.metric import Metric
 from proofmark.components.errors import InputError
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.registry import Needs, by_name
-from proofmark.components.settings import ANY_DATA, format_level
+from proofmark.components.settings import ANY_DATA, ANY_PROBLEM, format_level
 from proofmark.components.studies.study import Cell, Outcome, Study
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from proofmark.components.data.dataset import Batch
     from proofmark.components.studies.bench import Bench
 
@@ -32,7 +30,7 @@ MOST_COMBINATIONS = 500
 class Combinations(Study):
     """Perturbations applied one after another, ranked by their impact on the first metric."""
 
-    needs: ClassVar[Needs] = Needs(data=ANY_DATA)
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=ANY_PROBLEM)
     quantities: ClassVar[tuple[str, ...]] = ("interaction",)
     reports_metrics: ClassVar[bool] = True
     reads_sweeps: ClassVar[bool] = True
@@ -66,8 +64,8 @@ class Combinations(Study):
         outcome.tables["Combinations, by impact"] = sorted(rows, key=_impact, reverse=True)
         return outcome
 
-    def _parts(self, bench: Bench) -> dict[str, Callable[[Batch], Tensor]]:
-        parts: dict[str, Callable[[Batch], Tensor]] = {}
+    def _parts(self, bench: Bench) -> dict[str, Callable[[Batch], Batch]]:
+        parts: dict[str, Callable[[Batch], Batch]] = {}
         for perturbation in self.perturbations or bench.perturbations:
             if isinstance(perturbation, WeightPerturbation) or perturbation.stage == "source":
                 if self.perturbations:
@@ -77,7 +75,7 @@ class Combinations(Study):
                 continue
             disturbance = bench.bind(perturbation)
             level = disturbance.perturbation.levels[len(disturbance.perturbation.levels) // 2]
-            parts[f"{perturbation.label} {format_level(level)}"] = partial(disturbance, level=level)
+            parts[f"{perturbation.label} {format_level(level)}"] = partial(disturbance.moved, level=level)
         return parts
 
     def _row(
@@ -109,8 +107,8 @@ class Combinations(Study):
         }
 
 
-def _in_turn(steps: Sequence[Callable[[Batch], Tensor]], batch: Batch) -> Tensor:
-    return reduce(lambda so_far, step: so_far._replace(x=step(so_far)), steps, batch).x
+def _in_turn(steps: Sequence[Callable[[Batch], Batch]], batch: Batch) -> Batch:
+    return reduce(lambda so_far, step: step(so_far), steps, batch)
 
 
 def _impact(row: dict[str, Any]) -> float:

@@ -13,6 +13,8 @@ from proofmark.components.assessment.metric import Rows
 from proofmark.components.data.sampling import sample
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.lazy import torch
+from proofmark.components.registry import Needs
+from proofmark.components.settings import ANY_PROBLEM
 from proofmark.components.studies.statistics import (
     SHARE,
 )
@@ -39,6 +41,7 @@ CASES = {
 class InvalidInput(Study):
     """A model may reject an input, by raising an error or answering NaN or infinity. The danger is a silent error."""
 
+    needs: ClassVar[Needs] = Needs(problems=ANY_PROBLEM)
     shares: ClassVar[tuple[str, ...]] = ("silent_error_rate", "rejection_rate", "accuracy")
     method: str = "invalid_input"
 
@@ -46,7 +49,7 @@ class InvalidInput(Study):
 
     def run(self, bench: Bench) -> Outcome:
         problem, outcome = bench.subject.problem, Outcome()
-        if "accuracy" not in problem.metrics:
+        if "accuracy" not in problem.metrics and problem.kind != "similarity":
             raise InputError(
                 f"The study '{self.label}' must know what a wrong value is. Set the spec's tolerance."
             )

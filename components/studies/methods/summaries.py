@@ -15,7 +15,7 @@ from proofmark.components.errors import InputError
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.registry import Needs
-from proofmark.components.settings import ANY_DATA, format_level
+from proofmark.components.settings import ANY_DATA, ANY_PROBLEM, format_level
 from proofmark.components.studies.statistics import (
     SHARE,
     corruption_error,
@@ -49,8 +49,9 @@ def _by_method(conditions: Sequence[Condition]) -> dict[str, list[Condition]]:
 
 
 class CorruptionError(Summary):
-    """The mean corruption error (Hendrycks and Dietterich 2019). For regression, the error is the MAE."""
+    """The mean corruption error (Hendrycks and Dietterich 2019). The error is by the problem's first metric."""
 
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=ANY_PROBLEM)
     quantities: ClassVar[tuple[str, ...]] = ("mce", "relative_mce", "mce_unnormalised", "corruption_error")
     method: str = "corruption_error"
 
@@ -67,7 +68,7 @@ class CorruptionError(Summary):
             )
         clean, own = self._errors(bench, bench.clean, swept)
         view, outcome = bench.view(bench.clean), Outcome()
-        unseen = 0 if bench.subject.problem.graded else view.unseen(named("accuracy"))
+        unseen = view.unseen(named(bench.subject.problem.metrics[0]))
         each = {name: corruption_error(errors) for name, errors in own.items()}
         outcome.figures.append(
             self.summarised("mce_unnormalised", np.mean([*each.values()], 0), view, unseen=unseen)
@@ -125,13 +126,11 @@ class CorruptionError(Summary):
     def _errors(
         self, bench: Bench, clean: Condition, swept: list[Condition]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        metric = named(bench.subject.problem.metrics[0])
+
         def error(condition: Condition) -> np.ndarray:
-            view = bench.view(condition)
-            return (
-                view.estimates(named("mae"))
-                if bench.subject.problem.graded
-                else 1 - view.estimates(named("accuracy"))
-            )
+            estimates = bench.view(condition).estimates(metric)
+            return 1 - estimates if metric.higher_is_better else estimates
 
         return error(clean), {name: np.stack([*map(error, own)]) for name, own in _by_method(swept).items()}
 
@@ -174,6 +173,7 @@ class FaultScore(Summary):
 class FirstFailure(Summary):
     """How many samples first fail at each level, and how many survive every level up to it."""
 
+    needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=ANY_PROBLEM)
     shares: ClassVar[tuple[str, ...]] = ("survival",)
     method: str = "first_failure"
 
