@@ -18,7 +18,9 @@ from proofmark.components.perturbations.sweep import bind, sweep_perturbation
 from proofmark.components.problems.detection import Detection
 from proofmark.components.problems.matching import overlaps
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore:Using a non-tuple")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore:Using a non-tuple"
+)
 X, Y = scenes(size=(16, 24))
 RIVALS, CELLS = np.sort(X[:, :2, ::CELL, ::CELL], 1).reshape(len(X), 2, -1).swapaxes(0, 1)
 LIT = Y[..., 4] >= 0

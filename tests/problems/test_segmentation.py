@@ -17,7 +17,9 @@ from proofmark.components.perturbations.sweep import sweep_perturbation
 from proofmark.components.training.unet import unet
 from proofmark.components.verification.certificates import certify
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore:Using a non-tuple")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore:Using a non-tuple"
+)
 X, Y = blobs()
 
 
