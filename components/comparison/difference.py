@@ -4,9 +4,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+Test = Literal["mcnemar", "paired bootstrap", "unpaired"]
+
 
 class Difference(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings")
+    model_config = ConfigDict(ser_json_inf_nan="strings", use_attribute_docstrings=True)
 
     kind: str
     method: str
@@ -22,7 +24,7 @@ class Difference(BaseModel):
     p_value: float
     p_adjusted: float | None = None
     """By Holm's method, for the number of figures that were compared together."""
-    test: Literal["mcnemar", "paired bootstrap", "unpaired"] | None = None
+    test: Test | None = None
     n: int
     paired: bool
     """Whether both figures are of the same samples."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import hypot, inf, isfinite, isnan
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtr, stdtr, stdtrit
@@ -16,7 +16,7 @@ from proofmark.components.assessment.estimates import View
 from proofmark.components.assessment.intervals import Interval
 from proofmark.components.assessment.metric import Metric, Proportion
 from proofmark.components.assessment.metrics import Measurement, named
-from proofmark.components.comparison.difference import Difference
+from proofmark.components.comparison.difference import Difference, Test
 from proofmark.components.reporting.stored import Samples
 from proofmark.components.settings import format_level
 
@@ -52,6 +52,11 @@ def by_figure(measurements: Iterable[Measurement]) -> dict[Figure, Measurement]:
     return found
 
 
+def source_of(one: Measurement) -> int:
+    """The condition whose rows give this figure."""
+    return one.condition if one.taken_from is None else one.taken_from
+
+
 def differences(
     first: Path,
     of_first: Sequence[Measurement],
@@ -81,22 +86,23 @@ class Tester:
 
     def difference(self, first: Measurement, second: Measurement, metric: Metric) -> Difference:
         """`better` is the side that is ahead, until `corrected` has judged it."""
-        ours, theirs = self._views[0](first.condition), self._views[1](second.condition)
+        ours, theirs = self._views[0](source_of(first)), self._views[1](source_of(second))
         change = 0.0 if first.value == second.value else second.value - first.value
-        paired = self._pairs and _same_samples(ours, theirs)
-        test: Literal["mcnemar", "paired bootstrap", "unpaired"] = (
-            "paired bootstrap" if paired else "unpaired"
-        )
-        if not isfinite(first.value) or not isfinite(second.value):
-            # No resample changes a failure to answer.
-            ci, p_value = (change, change), float(change == 0 or (isnan(first.value) and isnan(second.value)))
-        else:
+        paired, finite = self._pairs and _same_samples(ours, theirs), isfinite(first.value + second.value)
+        test: Test = "paired bootstrap" if paired else "unpaired"
+        if finite:
             ci = _paired_interval(ours, theirs, metric) if paired else _unpaired_interval(first, second)
             p_value = _p_value(change, ci, min(ours.resampling.units, theirs.resampling.units))
-        if paired and isinstance(metric, Proportion) and _independent(ours) and _independent(theirs):
-            before, after = (
-                view.rows[metric.column][view.rows["index"].argsort()] for view in (ours, theirs)
-            )
+        else:  # No resample changes a failure to answer.
+            ci, p_value = (change, change), float(not isfinite(first.value) and not isfinite(second.value))
+        if (
+            finite
+            and paired
+            and isinstance(metric, Proportion)
+            and _independent(ours)
+            and _independent(theirs)
+        ):
+            before, after = _each_sample(ours, metric), _each_sample(theirs, metric)
             test, p_value = "mcnemar", mcnemar(int((before > after).sum()), int((before < after).sum()))
         goodness = [
             -inf if isnan(one.value) else one.value if metric.higher_is_better else -one.value
@@ -145,6 +151,12 @@ def _same_samples(first: View, second: View) -> bool:
 
 def _independent(view: View) -> bool:
     return view.resampling.units == len(view.rows["index"])
+
+
+def _each_sample(view: View, metric: Proportion) -> np.ndarray:
+    """0 or 1, by position: the metric of each row on its own."""
+    alone = metric.of_sums(view.rows, lambda values: np.asarray(values, float)[:, None])
+    return alone[view.rows["index"].argsort()]
 
 
 def _paired_interval(first: View, second: View, metric: Metric) -> Interval:

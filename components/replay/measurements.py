@@ -11,7 +11,7 @@ import torch
 
 from proofmark.components.assessment.metrics import Measurement
 from proofmark.components.comparison.footing import Footing
-from proofmark.components.comparison.paired import by_figure
+from proofmark.components.comparison.paired import by_figure, source_of
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.dossier.refutation import Replayed, replay_examples
 from proofmark.components.judge import Judge
@@ -76,7 +76,7 @@ def _check_figure(replay: Replay, name: str, one: Measurement, samples: Samples,
     metric = footing.metric(one.metric)
     if metric is None:
         replay.skip(f"The figures of the plugin's metric '{one.metric}': that needs --trust-code.")
-    elif np.isclose(value := samples.view(one.condition).value(metric), one.value, 1e-6, 0, equal_nan=True):
+    elif np.isclose(value := samples.view(source_of(one)).value(metric), one.value, 1e-6, 0, equal_nan=True):
         replay.checked[f"figures that follow from {TABLE}"] += 1
     else:
         replay.fail(name, f"It is recorded as {one.value:.6g}, but {TABLE} gives {value:.6g}.")

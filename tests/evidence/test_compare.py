@@ -162,7 +162,7 @@ def test_a_model_that_hides_its_gradients_is_not_ranked_above_one_that_shows_the
 def test_other_data_is_refused_or_compared_unpaired(runs, tmp_path):
     spec = threshold_spec(tmp_path, 0.8, X[::2], (X[::2, 0] < 0.5).astype(int)) | SWEEPS
     other = make_run(spec, tmp_path / "run").folder
-    with pytest.raises(InputError, match="not comparable. The data differs"):
+    with pytest.raises(InputError, match=r"not comparable\. The data differs"):
         compare([runs[0], other])
     clean = compare_folders([runs[0], other], other_data=True).differences[0]
     assert (clean.paired, clean.better) == (False, "first") and clean.ci[0] < -0.3 < clean.ci[1] < 0
