@@ -69,7 +69,7 @@ def _strengthen(material: Material, focus: Step | None) -> Iterator[Advice]:
                 "Train against attacks.", "Run proofmark improve with", f"train: {{method: pgd, {budget}}}"
             )
     for one in filter(beyond_noise, material.ranking[:1]):
-        reason = "If it can occur in use, prevent it or add it to the training data."
+        reason = "If that can occur in use, prevent it or add it to the training data."
         yield Advice(f"Guard against {wording.spoken(one.method)}.", reason)
     if gap := widest_gap(material):
         yield Advice(

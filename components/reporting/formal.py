@@ -13,7 +13,6 @@ from proofmark.components.reporting.charts import Bar, Bars, Chart, Line
 from proofmark.components.reporting.curves import grouped, survival
 from proofmark.components.reporting.material import Material
 from proofmark.components.reporting.pictures import Picture, picture, signed_picture
-from proofmark.components.studies.study import is_share
 
 if TYPE_CHECKING:
     from proofmark.components.condition import Condition
@@ -32,7 +31,7 @@ class Tally(NamedTuple):
 class Map(NamedTuple):
     position: int
     sample: Picture
-    relevance: Picture
+    values: Picture
 
 
 @dataclass
@@ -42,12 +41,13 @@ class Formal:
     dominance: list[Bars] = field(default_factory=list)
     relevance_bars: list[Bars] = field(default_factory=list)
     relevance_charts: list[Chart] = field(default_factory=list)
+    stability_maps: dict[str, list[Map]] = field(default_factory=dict)
     relevance_maps: dict[str, list[Map]] = field(default_factory=dict)
 
 
 def tallies(material: Material) -> list[Tally]:
-    # Without a tolerance a regressor has only errors to report, and its verdicts mean nothing.
-    counted = {one.condition: one for one in material.proofs if is_share(one.metric)}
+    # Without a tolerance only a classifier's answer is right or wrong, and other verdicts mean nothing.
+    counted = {one.condition: one for one in material.proofs if one.metric in ("accuracy", "recall")}
     return [
         Tally(
             f"{wording.budget(one.norm, one.level)}, {one.method}",
@@ -69,6 +69,9 @@ def formal(material: Material) -> Formal:
             found.dominance += _dominance(ranged, data)
         if mapped := [one for one in own if "relevance" in one.arrays]:
             _add_relevance(found, mapped[-1], data)
+        for one in [one for one in own if "stable" in one.arrays][-1:]:
+            unproven = 1.0 - one.arrays["stable"][:_MOST_MAPS, None]
+            found.stability_maps[f"Pixels without a proof, {_where(one)}"] = _maps(unproven, data)
     return found
 
 
@@ -127,17 +130,28 @@ def _dominance(conditions: list[Condition], data: Dataset) -> Iterator[Bars]:
 
 
 def _range(label: str, low: float, high: float, colour: str = "proof") -> Bar:
-    return Bar(label, float(low), f"{low:.4g} to {high:.4g}", (float(low), float(high)), colour=colour)
+    return Bar(
+        label,
+        float(low),
+        f"{wording.outwards(low, False)} to {wording.outwards(high, True)}",
+        (float(low), float(high)),
+        colour=colour,
+    )
+
+
+def _maps(values: np.ndarray, data: Dataset) -> list[Map]:
+    """The first samples, each beside its own values."""
+    first = data.batch(slice(_MOST_MAPS))
+    return [
+        Map(int(position), picture(x, data.input_range), signed_picture(own))
+        for position, x, own in zip(first.position, first.x.numpy(), values, strict=False)
+    ]
 
 
 def _add_relevance(found: Formal, condition: Condition, data: Dataset) -> None:
     relevance, title = condition.arrays["relevance"], f"Relevance, {_where(condition)}"
     if data.kind == "image":
-        first = data.batch(slice(_MOST_MAPS))
-        found.relevance_maps[title] = [
-            Map(int(position), picture(x, data.input_range), signed_picture(values))
-            for position, x, values in zip(first.position, first.x.numpy(), relevance, strict=False)
-        ]
+        found.relevance_maps[title] = _maps(relevance, data)
         return
     sizes, names = np.abs(relevance).mean(0), input_names(data)
     note = "The mean size over the samples."

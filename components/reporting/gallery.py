@@ -144,8 +144,8 @@ def _series(x: np.ndarray, changed: np.ndarray, word: str, data: Dataset) -> Ite
     moved, names = np.abs(changed - x).max(1), input_names(data)
     chosen = np.argsort(-moved / (x.std(1) + 1e-12))[: min(_MOST_CHANNELS, int((moved != 0).sum()))]
     for n in chosen:
-        lines = [Line.through("original", x[n], "c0"), Line.through(word, changed[n], "attack")]
-        yield Chart(wording.short(names[n]), "step", "", lines, ticks="whole")
+        lines = [Line.through(word, changed[n], "attack"), Line.through("original", x[n], "c0")]
+        yield Chart(f"Input: {wording.short(names[n])}", "step", "", lines, ticks="whole")
     for n in chosen[:1]:
         lines = [Line.through("difference", changed[n] - x[n], "neutral")]
         yield Chart(f"Difference in {wording.short(names[n])}", "step", "", lines, ticks="whole", reach=(0,))
@@ -192,7 +192,7 @@ def _add_texts(exhibit: Exhibit, x: np.ndarray, changed: np.ndarray) -> None:
     edits = SequenceMatcher(None, *texts, autojunk=len(texts[0]) > 1000).get_opcodes()
     for side, text in enumerate(texts):
         spans = [(text[ends[2 * side] : ends[2 * side + 1]], edit != "equal") for edit, *ends in edits]
-        kept = [(_elided(piece), differs) for piece, differs in spans[: 2 * _MOST_CHANGES] if piece]
+        kept = [(_elided(piece), differs) for piece, differs in spans[: 2 * _MOST_CHANGES]]
         kept += [(" …", False)] * (len(spans) > 2 * _MOST_CHANGES)
         exhibit.panels[side] = replace(exhibit.panels[side], spans=tuple(kept))
 

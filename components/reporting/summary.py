@@ -76,7 +76,7 @@ def tiles(material: Material, step: Step | None) -> Iterator[Tile]:
                 colour,
             )
     for one in material.ranking[:1]:
-        yield _tile("Disturbed", one, f"at worst: {wording.condition_of(one)}", colour="c0")
+        yield _tile("Disturbed", one, f"under {wording.condition_of(one)}, the worst tested", colour="c0")
     for one in (
         [each for each in material.probabilistic if each.metric == material.metric][-1:] if not step else ()
     ):
@@ -95,9 +95,7 @@ _RESULTS = {
 
 
 def _tile(label: str, one: Measurement, detail: str, bound: str = "", colour: str = "") -> Tile:
-    return Tile(
-        f"{label} {wording.spoken(one.metric)}", wording.figure(one.value, one.metric), detail, bound, colour
-    )
+    return Tile(f"{label} {wording.spoken(one.metric)}", wording.value_of(one), detail, bound, colour)
 
 
 def strongest_attacks(material: Material, brackets: Sequence[Bracket]) -> list[Measurement]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from math import ceil, floor, isfinite
 from typing import TYPE_CHECKING
 
@@ -40,6 +41,12 @@ def number(value: float, sign: str = "") -> str:
     return f"{value:{sign},.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:{sign}.4g}"
 
 
+def outwards(value: float, upwards: bool) -> str:
+    """A proven bound, rounded so that it stays true."""
+    digits = Context(prec=4, rounding=ROUND_CEILING if upwards else ROUND_FLOOR)
+    return number(float(digits.create_decimal(repr(float(value)))))
+
+
 def higher_is_better(metric: str) -> bool:
     return Metric.registered().get(metric, Metric).higher_is_better and not metric.endswith(_BAD_WHEN_HIGH)
 
@@ -51,6 +58,12 @@ def figure(value: float, metric: str, upwards: bool | None = None) -> str:
     upwards = not higher_is_better(metric) if upwards is None else upwards
     tenths = ceil(value * 1000 - 1e-9) if upwards else floor(value * 1000 + 1e-9)
     return f"{tenths / 10:.1f}%"
+
+
+def value_of(one: Measurement) -> str:
+    if one.kind == "certificate" and not is_share(one.metric):
+        return outwards(one.value, not higher_is_better(one.metric))
+    return figure(one.value, one.metric)
 
 
 def interval(one: Measurement) -> str:
@@ -66,7 +79,7 @@ def row(one: Measurement) -> dict[str, str]:
         "Method": f"{one.method} ({claim})" if one.kind == "certificate" else one.method,
         "Level": " ".join(filter(None, (one.norm, level))),
         "Metric": one.metric,
-        "Value": figure(one.value, one.metric),
+        "Value": value_of(one),
         "95% interval": interval(one),
         "n": str(one.n),
     }
@@ -164,7 +177,7 @@ def bound(one: Measurement) -> str:
 def bounded(one: Measurement) -> str:
     """Its figure, after ≤ or ≥ if it is only a bound."""
     sign = "" if one.kind not in ("attack", "certificate") else "≥ " if bound(one) == "at least" else "≤ "
-    return sign + figure(one.value, one.metric)
+    return sign + value_of(one)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

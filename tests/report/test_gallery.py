@@ -1,6 +1,7 @@
 """The gallery shows inputs that the run really measured, in the form that suits them."""
 
 from dataclasses import replace
+from xml.etree.ElementTree import tostring
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,11 @@ from known_models import Function, random_images, small_convnet, subject_for, th
 from opened import opened
 from report_kit import Page, measured, pixels
 from text_models import LABELS, SENTENCES, keywords
+from tiny_problems import CASES, blobs, scenes, threshold_segmenter
 
 from proofmark.components.data.dataset import Feature
 from proofmark.components.reporting.failures import failures
+from proofmark.components.reporting.formal import formal
 from proofmark.components.reporting.gallery import gallery
 from proofmark.components.reporting.pictures import picture, signed_picture
 
@@ -90,3 +93,50 @@ def test_a_random_model_that_now_answers_rightly_is_not_shown_as_failing(tmp_pat
     material = measured(tmp_path, subject, attacks=[{"method": "fgsm", "eps": 0.1}])
     mended = subject_for(lambda x: threshold(torch.ones_like(x)), [[0.55]] * 4)
     assert len(failures(material)) == 4 and not failures(replace(material, subject=mended))
+
+
+def material_of(problem, folder, **content):
+    model, data, rest = CASES[problem](folder)
+    spec, subject, _ = opened(model, data, **rest | content)
+    return measured(folder, subject, spec)
+
+
+@pytest.mark.parametrize(
+    ("problem", "drawn"),
+    [("segmentation", "mask"), ("detection", "box"), ("counting", "box"), ("similarity", "neighbours")],
+)
+def test_each_problem_is_drawn_clean_beside_attacked(problem, drawn, tmp_path):
+    attacks = [{"method": "pgd", "eps": 0.2, "steps": 5}]
+    page = Page(material_of(problem, tmp_path, attacks=attacks))
+    *_, original, attacked, _ = page.all("panel", page.all("exhibit")[0])
+    assert [*map(tostring, page.all(drawn, original))] != [*map(tostring, page.all(drawn, attacked))]
+    assert "Attacked" in page.texts("tile")[1]
+
+
+def test_masks_and_boxes_lie_where_they_belong_and_move_with_the_image(tmp_path):
+    flip = [{"method": "flip_horizontal", "levels": 1}]
+    x, y = blobs(side=8)
+    left_half = torch.arange(8) < 4
+    spec, subject, _ = opened(
+        Function(lambda x: threshold_segmenter()(x * left_half)),
+        (x * left_half.numpy(), y * left_half.numpy()),
+        perturbations=flip,
+    )
+    exhibit = next(gallery(measured(tmp_path, subject, spec)))
+    truth, _, moved, _, _ = (one.mask and pixels(one.mask, "RGBA")[..., 3] > 0 for one in exhibit.panels)
+    assert (truth == (y[exhibit.position] * left_half.numpy())).all() and (moved == truth[:, ::-1]).all()
+
+    material = material_of("detection", tmp_path, perturbations=[{"method": "darkness", "levels": 0.9}])
+    page, boxes = Page(material), scenes()[1][next(gallery(material)).position]
+    places = [box.get("style") for box in page.all("box", page.all("panel")[0])]
+    style = "left:{:.1f}%;top:{:.1f}%;width:50.0%;height:50.0%"
+    assert sorted(places) == sorted(style.format(*box[:2] / 16 * 100) for box in boxes if box[4] >= 0)
+
+
+def test_the_pixels_that_a_segmenters_certificate_leaves_open(tmp_path):
+    material = material_of(
+        "segmentation", tmp_path, attacks=[], certificates=[{"method": "interval", "eps": 0.1}]
+    )
+    ((first, *_),) = formal(material).stability_maps.values()
+    assert ((pixels(first.values) < 255) == (abs(blobs()[0][0, 0] - 0.5) < 0.1)).all()
+    assert "Proven mIoU at least" in Page(material).texts("tile")[1]
