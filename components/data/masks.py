@@ -23,6 +23,8 @@ _GREY = 0x010101
 _COLOUR = 1 << 24
 """Added to a colour's code, so that it is no class index."""
 _SOFT_VALUES = 16
+_DEEP_WHITE = 2**16 - 1
+_BINARY = ("background", "object")
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,8 @@ def _coding(settings: DataSettings, surveyed: Iterable[np.ndarray]) -> _Coding:
     if way == "indices":
         return _INDICES
     values, counts = _histogram(surveyed)
+    if values[-1] == _DEEP_WHITE and (len(values) == 2 or values[-2] > VOID):
+        return _Coding(lambda mask: (mask > _DEEP_WHITE // 2).astype(int), "binary, in 16 bits", _BINARY)
     between = (values > 31) & (values < 224)
     # Soft edges, or JPEG, leave many greys on few pixels.
     soft = (
@@ -146,11 +150,9 @@ def _coding(settings: DataSettings, surveyed: Iterable[np.ndarray]) -> _Coding:
         and counts[between].sum() < counts[values > 31].sum() / 2
     )
     if soft or (values[-1] == 255 and set(values) <= {0, 255}) or (way and 1 < values[-1] <= 255):
-        return _Coding(_from_greys, "binary: the object from 128 up", ("background", "object"))
+        return _Coding(_from_greys, "binary: the object from 128 up", _BINARY)
     if way:
-        return _Coding(
-            lambda mask: (mask > 0).astype(int), "binary: the object above 0", ("background", "object")
-        )
+        return _Coding(lambda mask: (mask > 0).astype(int), "binary: the object above 0", _BINARY)
     if len(values) <= _SOFT_VALUES and ((values >= 64) & (values < VOID)).any() and values[-1] <= VOID:
         raise InputError(
             f"The masks hold the values {listed(values)}. If those are greys, list each class's in "
@@ -159,7 +161,7 @@ def _coding(settings: DataSettings, surveyed: Iterable[np.ndarray]) -> _Coding:
     if values[-1] < _COLOUR:
         return _INDICES
     if len(values) == 2 and values[0] == 0:
-        return replace(_listed(values.tolist()), classes=("background", "object"))
+        return replace(_listed(values.tolist()), classes=_BINARY)
     raise InputError(
         f"The masks are in colour: {listed(map(_spelt, values), 8)}. "
         "List each class's colour in data.mask_values, in quotes and in the order of the model's outputs."
@@ -179,7 +181,9 @@ def _from_greys(mask: np.ndarray) -> np.ndarray:
 
 
 def _from_indices(mask: np.ndarray) -> np.ndarray:
-    return np.where((mask < 0) | (mask == VOID) | (mask == 2**16 - 1), -1, np.where(mask >= 2**15, -2, mask))
+    return np.where(
+        (mask < 0) | (mask == VOID) | (mask == _DEEP_WHITE), -1, np.where(mask >= 2**15, -2, mask)
+    )
 
 
 _INDICES = _Coding(_from_indices, f"class indices, and {VOID} for no label")
