@@ -12,7 +12,7 @@ from proofmark.components.models.settings import ModelSettings
 from proofmark.components.replay.changes import Whereabouts
 from proofmark.components.reporting.hashes import hash_files
 from proofmark.components.reporting.originals import Originals
-from proofmark.components.reporting.stored import StoredRun, inside
+from proofmark.components.reporting.stored import StoredRun, inside, read_spec
 from proofmark.components.settings import PLAIN_PROBLEMS
 from proofmark.components.subject import Subject
 from proofmark.conf.intake import data_of, for_own_model, subject_of
@@ -21,6 +21,7 @@ from proofmark.conf.spec_file import load_spec
 
 _SECTIONS = ("seed", "problem", "tolerance", "model", "data", "constraints")
 """Those that say what the model and the data are. Checking them runs no code."""
+_PREPROCESSING = ("normalize", "input_range", "channel_order", "layout")
 
 
 class Reopener:
@@ -70,6 +71,21 @@ class Reopener:
         else:
             data = self._data(spec, source)
         return subject_of(spec if model_file is None else for_own_model(spec, data), source, data)[0]
+
+    def changed_preprocessing(self) -> list[str]:
+        """The keys of `model` that the user's own spec now gives otherwise, if it still names this model."""
+        if self._run.result.spec_file is None:
+            return []
+        path = self._find(self._run.result.spec_file).resolve()
+        try:
+            now = ModelSettings.model_validate(
+                read_spec(path.parent, path.name).get("model"), context={"folder": path.parent}
+            )
+            then = self.spec.model
+        except (InputError, ValueError):  # It is gone, or in the middle of an edit.
+            return []
+        changed = [key for key in _PREPROCESSING if getattr(now, key) != getattr(then, key)]
+        return changed if now.path == then.path else []
 
     def _data(self, spec: Spec, source: Source) -> Dataset:
         if not self._run.hashes("data"):

@@ -66,6 +66,8 @@ class _Replayer:
         found, run = self.found, self.run
         check_folder(found, run)
         check_inputs(found, run, self.find)
+        if keys := self.reopener.changed_preprocessing():
+            found.changes.setdefault("spec:model", f"model.{keys[0]} has changed in {run.result.spec_file}.")
         if run.result.dossier:
             self._dossier()
         else:

@@ -64,7 +64,7 @@ def check_inputs(replay: Replay, run: StoredRun, find: Whereabouts) -> None:
     for one in run.result.inputs:
         path, role = find(one.path), one.role.replace("_", " ")
         expected = {path: one.sha256} if one.files == 1 else _listed(replay, run, one, path)
-        present = [file for file in expected if os.access(file, os.R_OK) and file.is_file()]
+        present = [file for file in filter(os.path.isfile, expected) if os.access(file, os.R_OK)]
         replay.checked["hashes of the original inputs"] += len(present)
         changed = [file for file in present if sha256(file) != expected[file]]
         if changed or 0 < len(present) < len(expected):

@@ -36,6 +36,8 @@ class Result(BaseModel):
     mlflow_run_id: str
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     versions: dict[str, str] = Field(default_factory=_versions)
+    spec_file: str | None = None
+    """Where the user's own spec was, if it was a file."""
     inputs: list[InputHash] = []
     findings: Findings | None = None
     selection: list[Choice] = []
@@ -117,9 +119,14 @@ class Result(BaseModel):
         return f"Requirements: {met} met, {total - met - undetermined} not met, {undetermined} undetermined."
 
 
-def write_result(result: Result) -> None:
-    """Write `result.json`, with the hashes of all else in the folder. So it comes last."""
+def write_result(result: Result, spec: object = None) -> None:
+    """Write `result.json`, with the hashes of all else in the folder. So it comes last.
+
+    `spec` is as the flow received it.
+    """
     folder = result.folder
+    if isinstance(spec, str | Path):
+        result.spec_file = str(Path(spec).expanduser().absolute())
     for one in result.inputs:
         if one.listing:
             (folder / one.listing_file).parent.mkdir(exist_ok=True)

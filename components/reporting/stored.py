@@ -33,10 +33,12 @@ def inside(folder: Path, name: str) -> Path:
     return path
 
 
-def read_spec(folder: Path) -> dict[str, Any]:
+def read_spec(folder: Path, name: str = "spec.yaml") -> dict[str, Any]:
     """As plain data, since checking a spec would load its plugins."""
-    with blamed(f"{folder / 'spec.yaml'} cannot be read"):
-        return dict(YAML(typ="safe", pure=True).load(inside(folder, "spec.yaml")))
+    with blamed(f"{folder / name} cannot be read"):
+        if not (path := inside(folder, name)).is_file():
+            raise ValueError("there is no such file")
+        return dict(YAML(typ="safe", pure=True).load(path))
 
 
 def hash_sections(spec: dict[str, Any]) -> dict[str, str]:

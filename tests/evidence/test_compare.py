@@ -61,9 +61,8 @@ def test_mcnemar_is_the_exact_binomial_test(first, second):
 
 
 def test_holms_correction():
-    about = dict(
-        kind="clean", method="clean", norm=None, level=None, metric="accuracy", first=0, second=1, change=1
-    )
+    about = {"kind": "clean", "method": "clean", "norm": None, "level": None, "metric": "accuracy"}
+    about |= {"first": 0, "second": 1, "change": 1}
     found = corrected(
         [
             Difference(**about, ci=(0, 1), p_value=p, n=9, paired=True, better="second")

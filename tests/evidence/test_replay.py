@@ -124,6 +124,17 @@ def test_a_changed_original_property_or_sample(folder, original, tmp_path):
     assert faults(replay(folder)) == {"crown linf 0.1, sample 3", CERTIFICATE}
 
 
+def test_a_changed_constant_in_the_users_own_spec(folder, original, tmp_path):
+    spec, model = tmp_path / "mine.yaml", {"path": str(original / "inputs/model.onnx"), "input_range": [0, 1]}
+    write_result(read_result(folder), spec)
+    for unrelated in ({"model": model, "seed": 1}, {"model": {"path": "other.onnx"}}, "no spec"):
+        spec.write_text(json.dumps(unrelated))
+        assert replay(folder).passed
+    spec.write_text(json.dumps({"model": model | {"normalize": {"mean": 0.001}}}))
+    found = replay(folder)
+    assert faults(found) == set(found.results) and "model.normalize" in found.faults[0].reason
+
+
 def test_a_changed_declared_level_redoes_only_the_comparison(folder):
     replace_in(folder / "spec.yaml", "linf, eps: 0.1}", "linf, eps: 0.3}")
     found = replay(folder)
