@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from onnx import TensorProto, helper
 from text_models import SENTENCES, keywords, save_transformer
+from tiny_problems import CASES
 from torch import nn
 
 COUNT, VALUES, CLASSES = 48, 48, 2
@@ -117,13 +118,23 @@ def text_setup(format, problem, path):
 
 
 def setup_of(setup, folder):
-    """A function in place of the model's file, or None, and the spec's content."""
+    """An object in place of the model's file, or None, and the spec's content."""
     format, kind, problem = setup
     path = folder / "-".join(setup)
-    content = {"problem": problem} | ({"tolerance": 0.5} if problem == "regression" else {})
+    content = {"problem": problem} | (
+        {"tolerance": 0.5} if problem not in ("classification", "similarity") else {}
+    )
     if kind == "text":
         function, own = text_setup(format, problem, path)
         return function, content | own
+    if kind == "image" and problem in CASES:
+        module, (x, y), own = CASES[problem](folder)
+        if x.shape[1] == 1:  # Some perturbations need colour.
+            grey = nn.Conv2d(3, 1, 1, bias=False)
+            module, x = nn.Sequential(grey, module), x.repeat(3, 1)
+            nn.init.constant_(grey.weight, 1 / 3)
+        np.savez(path.with_suffix(".npz"), x=x, y=y)
+        return module, content | own | {"data": {"path": path.with_suffix(".npz")}}
     content["data"] = numeric_data(kind, problem, path)
     model = {"input_range": [0, 1], "layout": "channels_first"}
     if format == "function":

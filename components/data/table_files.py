@@ -49,7 +49,7 @@ def _read(path: Path, settings: DataSettings, of_sentences: bool) -> tuple[pd.Da
             raise InputError(
                 f"{path} is not {settings.encoding} text. Save it as UTF-8, or set data.encoding."
             )
-        quoted = _is_quoted(text)
+        quoted = '"' not in text or _is_quoted(text, of_sentences)
         # A file of sentences has commas everywhere, so there its name says more than their number does.
         is_list = of_sentences and not settings.target and path.suffix.lower() in (".txt", ".tsv")
         delimiter = "\t" if is_list else _delimiter(text, quoted)
@@ -116,9 +116,10 @@ def _sheet(path: Path, settings: DataSettings) -> Any:
     return book[settings.sheet or next(iter(names or words))]
 
 
-def _is_quoted(text: str) -> bool:
+def _is_quoted(text: str, of_sentences: bool) -> bool:
     """Whether tab-separated text was written with quoting. Corpora are not, and their quotes are just text."""
-    return '"' not in re.sub(_QUOTED_CELL, "", text) and not _hides_rows(text)
+    stray = '"' if of_sentences else r'(?<![^\t\n]) *"'
+    return not re.search(stray, re.sub(_QUOTED_CELL, "", text)) and not _hides_rows(text)
 
 
 def _hides_rows(text: str) -> bool:

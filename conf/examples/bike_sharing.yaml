@@ -17,12 +17,8 @@ constraints:
   frozen: [hr, workingday]
   range: {cnt: [0, 2000], temp: [0, 1], hum: [0, 1], windspeed: [0, 1]}
 train:
-  method: [vanilla, pgd]
-  architecture: mlp
-  data: {<<: *windows, split: {take: train}}
-  eps: 1
-  steps: 3
-  epochs: 12
+  - &plain {method: vanilla, architecture: mlp, data: {<<: *windows, split: {take: train}}, epochs: 12}
+  - {<<: *plain, method: pgd, eps: 1, steps: 3}
 attacks:
   - {method: strong, eps: [0.5, 1]}
 perturbations:

@@ -49,7 +49,9 @@ OWN_NETWORK = """
 from math import prod
 from torch import nn
 
-def Net(shape, outputs):
+def Net(shape, outputs, by_pixel):
+    if by_pixel:
+        return nn.Conv2d(shape[0], outputs, 1)
     return nn.Sequential(nn.Flatten(), nn.Linear(prod(shape), outputs))
 """
 
@@ -72,7 +74,7 @@ def covering(method):
 
 class Opened(NamedTuple):
     content: dict
-    function: object
+    format: str
     source: object
     subject: object
 
@@ -90,7 +92,9 @@ def opened(setup, folder):
     function, content = setup_of(setup, folder)
     spec = load_spec(content)
     source = open_model(spec.model, trust_code=True, given=function)
-    return Opened(content, function, source, subject_of(spec, source, data_of(spec, spec.data, source))[0])
+    return Opened(
+        content, setup.format, source, subject_of(spec, source, data_of(spec, spec.data, source))[0]
+    )
 
 
 def disturbances(case):
@@ -106,7 +110,7 @@ def settings_for(method, case, folder):
     """By the names of a method's settings, so that a new method is likely to need no entry."""
     name, data, fields = method.model_fields["method"].default, case.content["data"], method.model_fields
     required = {
-        "eps": 1,  # A search ends early once all is broken.
+        "eps": 0.1 if case.subject.problem.graded else 1,  # A search ends early once all is broken.
         "sigma": 0.1,
         "data": data,
         "target": data,
@@ -117,7 +121,10 @@ def settings_for(method, case, folder):
         "network": f"{folder}/own.py:Net",
     }
     special = {
-        "art": lambda: ART_SCORES if case.function else {"method": "art:FastGradientMethod", "eps": 0.1},
+        "art": lambda: (
+            ART_SCORES if case.format == "function" else {"method": "art:FastGradientMethod", "eps": 0.1}
+        ),
+        "custom": lambda: {"arguments": {"by_pixel": case.subject.problem.kind == "segmentation"}},
         "metamorphic": lambda: {"perturbation": disturbances(case)[0]},
         "corruption_benchmark": lambda: {"path": benchmark_file(case, folder)},
         "overlap": lambda: {
@@ -247,6 +254,7 @@ def run_metric(case, settings, folder):
     brought = {
         "median_distance": lambda: run_attack(case, {"method": "deepfool"}, folder),
         "target_rate": lambda: run_attack(case, aimed, folder),
+        "stable_pixels": lambda: run_verifier(case, {"method": "interval"}, folder),
         "abstention_rate": lambda: run_verifier(case, {"method": "smoothing"}, folder)[:1],
     }
     spec, subject = planned(
