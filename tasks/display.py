@@ -28,10 +28,10 @@ def has_server() -> bool:
     return bool(get_current_settings().api.url)
 
 
-def name_run(flow: str, name: str) -> None:
+def name_run(name: str) -> None:
     if has_server():
         with suppress(Exception), get_client(sync_client=True) as client:
-            client.set_flow_run_name(UUID(flow_run.id), f"{flow} {name[:80]}")
+            client.set_flow_run_name(UUID(flow_run.id), name)
 
 
 @contextmanager

@@ -66,6 +66,7 @@ class Child:
         store_inputs(run.tracker.client, plan.sent)
         run.workspace.note(exchanged="yes")
         letter = Letter(
+            name=name,
             order=plan.order(run.device, run.tracker.run_id),
             tickets=tickets,
             parent=UUID(flow_run.id),

@@ -69,7 +69,7 @@ def open_run(flow: str, source: SpecSource, out: str | Path | None) -> Iterator[
     spec = load_spec(source)
     spec.require_work_for(flow)
     folder = Path(out).expanduser().resolve() if out else default_folder(spec.name, flow)
-    name_run(flow, spec.name)
+    name_run(f"{flow} {spec.name[:80]}")
     with needing_space(), closing(Workspace()) as workspace:
         tags = {"proofmark.flow": flow, "prefect.flow_run_id": str(flow_run.id)}
         tracker = Tracker.start(spec.name, flow, tags)
@@ -84,7 +84,7 @@ def open_run(flow: str, source: SpecSource, out: str | Path | None) -> Iterator[
                 yield run
             run.spec = run.spec.model_copy(update={"device": run.device})
             save_spec(run.spec, draft / "spec.yaml")
-            write_result(run.result)
+            write_result(run.result, source)
         run.result.folder = folder
         workspace.clear()
         _publish(run)

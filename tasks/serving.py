@@ -19,7 +19,7 @@ from proofmark.conf.jobs.job import Desk, Job
 from proofmark.conf.jobs.order import Order, Ticket
 from proofmark.conf.jobs.shelf import Shelf
 from proofmark.conf.jobs.workspace import Workspace, needing_space
-from proofmark.tasks.display import Curves, progress_artifact
+from proofmark.tasks.display import Curves, name_run, progress_artifact
 from proofmark.tasks.exchange import Mailbox, fetch_inputs
 from proofmark.tasks.pulse import Watch, beating, set_state
 from proofmark.tasks.step import step
@@ -30,6 +30,7 @@ _GRACE_SECONDS = 20
 
 
 class Letter(BaseModel):
+    name: str
     order: Order
     tickets: list[Ticket]
     parent: UUID
@@ -39,6 +40,7 @@ class Letter(BaseModel):
 def serve(mailbox_id: str) -> None:
     mailbox = Mailbox(connect(), mailbox_id)
     letter = Letter.model_validate_json(mailbox.get(LETTER))
+    name_run(letter.name)
     try:
         with beating(letter.silence, _Leash(letter)), needing_space(), closing(Workspace()) as workspace:
             _do_all(letter, mailbox, Shelf(workspace))

@@ -21,9 +21,9 @@ from proofmark.components.subject import Subject
 from proofmark.components.threat import Domain
 from proofmark.components.threats import threat_for
 
-_BATCH_BYTES = 2**27
+_BATCH_BYTES = 2**28
 """Of activations. On a CPU, a larger batch is no faster, and is a longer wait for a result that can be kept."""
-_SLOW = {"autoattack": 8, "square": 4, "art": 8}
+_SLOW = {"autoattack": 16, "square": 8, "art": 16}
 """These spend so long on each sample that their batches can be this many times smaller."""
 _FEWEST = 32
 

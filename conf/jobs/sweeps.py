@@ -32,7 +32,7 @@ from proofmark.conf.jobs.job import Desk, Job
 LARGE_GRAPH_BYTES = 2**20
 """About 250,000 weights. Bounds on a smaller network leave a GPU idle."""
 _SOLVERS = ("mip", "star", "input_split")
-_FEWEST_PERTURBED = 256
+_PERTURBATION_SHARDS, _FEWEST_PERTURBED = 16, 256
 _CERTIFICATE_SHARDS, _MOST_CERTIFIED = 64, 64
 
 
@@ -114,9 +114,9 @@ class PerturbationShard(Shard):
     @classmethod
     def of(cls, perturbation: Perturbation, subject: Subject) -> list[Self]:
         """Weights are disturbed once for all samples."""
-        batch = largest_batch(subject)
-        whole = isinstance(perturbation, WeightPerturbation)
-        size = len(subject.data) if whole else batch * ceil(_FEWEST_PERTURBED / batch)
+        count, batch = len(subject.data), largest_batch(subject)
+        size = batch * ceil(max(_FEWEST_PERTURBED, count / _PERTURBATION_SHARDS) / batch)
+        size = count if isinstance(perturbation, WeightPerturbation) else size
         return cls.cut(subject, size, perturbation=perturbation)
 
     @property

@@ -7,7 +7,9 @@ import time
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from jobs_kit import Job, save_data, save_model
 from known_models import Function, total
 from PIL import Image
@@ -15,12 +17,13 @@ from PIL import Image
 from proofmark.components.errors import InputError
 from proofmark.components.plugins import trusting
 from proofmark.components.reporting.result import Result
+from proofmark.components.shards.joining import join
 from proofmark.conf.jobs import code
 from proofmark.conf.jobs.job import Desk
 from proofmark.conf.jobs.order import Order, Plan
 from proofmark.conf.jobs.origins import Origins
 from proofmark.conf.jobs.shelf import Shelf
-from proofmark.conf.jobs.sweeps import AttackShard
+from proofmark.conf.jobs.sweeps import AttackShard, CertificateShard
 from proofmark.conf.jobs.workspace import KEPT_DAYS, Workspace, abandoned
 from proofmark.conf.spec_file import load_spec
 from proofmark.tasks.display import summary
@@ -146,11 +149,35 @@ def test_an_order_is_the_same_job_where_only_its_bundles_exist(job, tmp_path):
         order.desk(root, None)
 
 
-def test_an_order_cannot_grant_trust(tmp_path):
+def test_a_worker_needs_its_own_trust_and_its_own_gpu(tmp_path):
+    job, root = Job(tmp_path / "job"), tmp_path / "worker"
     with trusting(True):
-        order = unpacked(opened(Job(tmp_path / "job").spec()).plan(), tmp_path / "worker")
+        order = unpacked(opened(job.spec()).plan(), root)
+        if not torch.cuda.is_available():
+            with pytest.raises(InputError, match="device: cuda, but torch finds no GPU"):
+                order.model_copy(update={"device": "cuda"}).desk(root, None)
     with pytest.raises(InputError, match="--trust-code"):
-        order.desk(tmp_path / "worker", None)
+        order.desk(root, None)
+
+
+def test_smoothing_suits_a_gpu_and_a_small_proof_does_not(job):
+    questions = [
+        {"method": "smoothing", "eps": 0.1, "sigma": 0.1, "draws": 200},
+        {"method": "crown", "eps": 0.1},
+    ]
+    run = opened(job.spec(certificates=questions))
+    desk, domain = (
+        Desk(run.spec, {"subject": run.subject}, None),
+        run.spec.constraints.domain(run.subject.data),
+    )
+    for question, suits in zip(run.spec.certificates, (True, False), strict=True):
+        shards = CertificateShard.of(question, run.subject)
+        assert len(shards) == 20 and shards[0].suits_gpu(desk) == suits
+        joined = join(one.from_files(one.to_files(one.run(desk, None))) for one in shards)
+        for part, whole in zip(joined, question.certify(run.subject, domain), strict=True):
+            assert (part.alpha, part.notes) == (whole.alpha, whole.notes)
+            columns = whole.rows.columns.drop("seconds", errors="ignore")
+            pd.testing.assert_frame_equal(part.rows[columns], whole.rows[columns], atol=1e-6)
 
 
 def test_work_passes_from_an_ended_run_to_one_other_and_expires(tmp_path, monkeypatch):
