@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from urllib.request import getproxies_environment
 
 from proofmark.conf.home import home
 
@@ -16,5 +17,9 @@ def set_prefect_defaults() -> None:
     os.environ.setdefault(
         "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180"
     )  # A busy machine needs it.
+    if proxies := getproxies_environment():  # A proxy cannot reach our servers on loopback.
+        direct = [*filter(None, proxies.get("no", "").split(",")), "127.0.0.1"]
+        if "*" not in direct:
+            os.environ["no_proxy"] = ",".join(dict.fromkeys(direct))
     # Prefect's API answers any web page by default, even on loopback.
     os.environ.setdefault("PREFECT_SERVER_CORS_ALLOWED_ORIGINS", "")

@@ -12,6 +12,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.states import Cancelled, Cancelling, Crashed
 
 from proofmark.flows.definition import TAG
+from proofmark.tasks.leftovers import crash_run
 from proofmark.tasks.tracking import connect
 
 SILENCE = timedelta(minutes=10)
@@ -31,9 +32,7 @@ def tidy_prefect() -> None:
         open_tasks = TaskRunFilter.model_validate({"state": _OPEN})
         for run in _runs(client, open_tasks, state=_DEAD):
             if _is_over(run):
-                of_run = FlowRunFilter.model_validate({"id": {"any_": [run.id]}})
-                for task in client.read_task_runs(flow_run_filter=of_run, task_run_filter=open_tasks):
-                    client.set_task_run_state(task.id, Crashed(message="Its flow run ended."), force=True)
+                crash_run(run.id)
         for child in _orphans(client):
             waiting = child.state is not None and child.state.is_scheduled()
             stop = Cancelling if child.deployment_id and not waiting else Cancelled

@@ -30,6 +30,8 @@ class Service:
     """Of the Python interpreter."""
     environment: Mapping[str, str] = field(repr=False)
     log: Path | None
+    can_start: Callable[[], bool] = lambda: True
+    """A worker outwaits a server that is down, for however long."""
     starts: list[float] = field(default_factory=list)
     process: "subprocess.Popen[bytes] | None" = None
 
@@ -77,7 +79,7 @@ class Launcher:
         """Start again whatever died, and yield its name. One that keeps dying is a failure."""
         for service in self.services:
             _rotate(service.log)
-            if service.alive:
+            if service.alive or not service.can_start():
                 continue
             recent = [one for one in service.starts if time.monotonic() - one < RESTART_WINDOW_SECONDS]
             if len(recent) > MOST_RESTARTS:

@@ -28,6 +28,7 @@ from proofmark.deployments.processes import Launcher, launching
 from proofmark.deployments.workers import is_online, start_worker
 from proofmark.tasks.leftovers import settle_dead_runs
 from proofmark.tasks.servers import prefect_server
+from proofmark.tasks.tracking import brief
 
 TIDY_SECONDS = 10
 
@@ -111,7 +112,7 @@ def work(pool: str, connection: Path | None, limit: int | None, say: Say) -> Non
 @contextmanager
 def lasting_server() -> Iterator[dict[str, str]]:
     """Connects to the user's Prefect server or the stack's, and yields the settings that a child needs for it."""
-    with prefect_server():
+    with prefect_server(temporary=False):
         api = get_current_settings().api
         if not api.url:
             raise InputError(
@@ -136,6 +137,7 @@ def _deploy(launcher: Launcher, settings: dict[str, str], gpu_limit: int | None)
 
 
 def _watch(launcher: Launcher, say: Say, *chores: Callable[[], None]) -> None:
+    failing: set[Callable[[], None]] = set()
     for second in itertools.count(1):
         time.sleep(1)
         for name in launcher.revive():
@@ -143,8 +145,11 @@ def _watch(launcher: Launcher, say: Say, *chores: Callable[[], None]) -> None:
         for chore in chores if second % TIDY_SECONDS == 0 else ():
             try:
                 chore()
+                failing.discard(chore)
             except Exception as error:  # A server may be restarting. The next round tries again.
-                say(f"Could not close the records of dead runs: {str(error).partition(chr(10))[0]}")
+                if chore not in failing:
+                    say(f"Cannot close the records of dead runs for now: {brief(error)}")
+                failing.add(chore)
 
 
 @contextmanager

@@ -1,18 +1,19 @@
 """Prefect's process workers."""
 
-import os
 import secrets
 import socket
 from collections.abc import Mapping
+from functools import partial
 
 from prefect import get_client
 
+from proofmark.components.cores import cores
 from proofmark.conf.home import home
 from proofmark.deployments.processes import Launcher, Service
-from proofmark.deployments.servers import unless_set
+from proofmark.deployments.servers import answers, unless_set
 
 _DEFAULTS = {
-    "PREFECT_WORKER_QUERY_SECONDS": "1",
+    "PREFECT_WORKER_QUERY_SECONDS": "2",
     # The server takes a worker for dead after three missed beats, and routing asks the server.
     "PREFECT_WORKER_HEARTBEAT_SECONDS": "5",
     "PREFECT_WORKER_ENABLE_CANCELLATION": "true",
@@ -23,13 +24,15 @@ def start_worker(
     launcher: Launcher, pool: str, servers: Mapping[str, str], limit: int | None = None, log: bool = True
 ) -> Service:
     """By default a GPU takes one run at a time, and the CPU one for each core."""
-    limit = limit or (1 if pool == "gpu" else max(2, os.cpu_count() or 1))
+    limit = limit or (1 if pool == "gpu" else max(2, cores()))
     name = f"{socket.gethostname()}-{pool}-{secrets.token_hex(2)}"
     command = ["-m", "prefect", "worker", "start", "--type", "process", "--pool", pool, "--limit", str(limit)]
     # Runs start in temporary folders, where a relative home would be lost.
     settings = {**unless_set(_DEFAULTS), **servers, "PROOFMARK_HOME": str(home())}
     settings["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "INFO"
-    return launcher.start(f"{pool} worker", [*command, "--name", name], settings, log)
+    worker = launcher.start(f"{pool} worker", [*command, "--name", name], settings, log)
+    worker.can_start = partial(answers, servers["PREFECT_API_URL"])
+    return worker
 
 
 def is_online(worker: Service) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,13 +10,13 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from prefect import context
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
 from proofmark.conf.home import home
-from proofmark.conf.stack import USER, running_stack, same_server
+from proofmark.conf.stack import running_stack, same_server
+from proofmark.tasks import temporary_server
 
 if TYPE_CHECKING:
     from mlflow.store.artifact.artifact_repo import ArtifactRepository
@@ -28,29 +27,18 @@ _callers_lock = Lock()
 
 
 @contextmanager
-def prefect_server() -> Iterator[None]:
+def prefect_server(temporary: bool = True) -> Iterator[None]:
     """Decided at each call, since the stack may start or stop while a notebook lives."""
     api, stack = get_current_settings().api, running_stack()
     if stack and (not api.url or same_server(api.url, stack.prefect_api)):
         with temporary_settings({"api.url": stack.prefect_api, "api.auth_string": stack.login}), _flushed():
             yield
+    elif api.url or not temporary:
+        yield
     else:
-        with temporary_settings({} if api.url else _lock_temporary_server()):
+        with temporary_settings(temporary_server.login_settings()):
+            temporary_server.start()
             yield
-
-
-@cache
-def _lock_temporary_server() -> dict[Any, str]:
-    """Without a password it answers anything that reaches loopback."""
-    own = get_current_settings().server.api.auth_string
-    login = own.get_secret_value() if own else f"{USER}:{secrets.token_hex(16)}"
-    updates: dict[Any, str] = {"api.auth_string": login, "server.api.auth_string": login}
-    # The server lives as long as the process, and the user's own flows share it.
-    root = context.GLOBAL_SETTINGS_CONTEXT
-    if not root.settings.api.url:
-        settings = root.settings.copy_with_update(updates)
-        context.GLOBAL_SETTINGS_CONTEXT = context.SettingsContext(profile=root.profile, settings=settings)
-    return updates
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class Stack:
     def get(self, path):
         return self.api.get(path).raise_for_status().json()
 
-    def post(self, path, **body):
+    def post(self, path, /, **body):
         return self.api.post(path, json=body).raise_for_status().json()
 
     def start(self, deployment, **parameters):

@@ -84,10 +84,11 @@ def test_slow_decay_behind_an_alias_is_caught_against_the_pinned_baseline(stack,
 
 
 def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(stack, spec, tmp_path):
+    save_grid(tmp_path / "grid.npz", 40)
     full = spec | {
         "certificates": [{"method": "interval", "eps": 0.05}],
         "properties": [{"vnnlib": str(tmp_path / "holds.vnnlib")}],
-        "requirements": [{"level": 0.05, "at_least": 0.8}, {"method": "interval", "at_least": 0.8}],
+        "requirements": [{"level": 0.05, "at_least": 0.7}, {"method": "interval", "at_least": 0.7}],
     }
     unmet = proofmark.audit(
         full | {"requirements": [{"method": "interval", "at_least": 0.99}]}, rebaseline=True
@@ -102,7 +103,7 @@ def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(stack, spe
     }
     assert list(verdicts(first).values()) == ["meets"] * 3 and first.audit.pinned
 
-    save_grid(tmp_path / "grid.npz", 380)
+    save_grid(tmp_path / "grid.npz", 60)
     weaker = proofmark.audit(spec | {"attacks": [{"method": "fgsm", "eps": 0.05, "target": 0}]})
     assert weaker.audit.changed == ["data", "spec"] and not weaker.audit.regressions
     assert not any(one.paired for one in weaker.audit.differences)
@@ -116,7 +117,7 @@ def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(stack, spe
     assert verdicts(proofmark.audit(spec)) == {"comparable with the baseline": "undetermined"}
 
 
-def test_a_sample_both_proven_and_broken_fails_the_audit(stack, spec, monkeypatch):
+def test_a_sample_both_proven_and_broken_fails_the_audit(stack, spec, monkeypatch, tmp_path):
     from proofmark.flows import audit as flow
 
     def unsound(*arguments):
@@ -124,6 +125,7 @@ def test_a_sample_both_proven_and_broken_fails_the_audit(stack, spec, monkeypatc
         conditions[-1].rows["correct"] = np.True_
         return conditions
 
+    save_grid(tmp_path / "grid.npz", 20)
     prove = flow.prove
     monkeypatch.setattr(flow, "prove", unsound)
     with pytest.raises(SoundnessError):

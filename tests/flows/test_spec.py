@@ -49,7 +49,7 @@ def read(tmp_path):
 def test_a_spec_is_resolved_and_saved_whole(read, tmp_path):
     spec = read(FULL)
     assert (spec.name, spec.model.path) == ("audit", tmp_path / "model.onnx")
-    assert spec.train.data.path == (tmp_path / "train.npz",)
+    assert spec.train[0].data.path == (tmp_path / "train.npz",)
     assert [attack.method for attack in spec.attacks] == ["pgd", "strong", "art:HopSkipJump"]
     assert (spec.attacks[0].eps, spec.attacks[0].steps) == ((1 / 255, 2 / 255), 7)
     (tmp_path / "elsewhere").mkdir()

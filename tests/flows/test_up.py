@@ -1,6 +1,10 @@
 """`proofmark up` and what runs on it, as real processes. The last test stops the stack."""
 
+import os
+import signal
 import stat
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +13,6 @@ from tempfile import mkdtemp
 import httpx
 import psutil
 import pytest
-from threshold_file import save_grid
 from typer.testing import CliRunner
 
 from proofmark.cli import app
@@ -19,6 +22,21 @@ from proofmark.deployments.catalogue import DEAD_RUNS
 from proofmark.tasks.servers import local_store, tracking_uri
 
 pytestmark = pytest.mark.xdist_group("stack")
+
+SLEEPER = """
+import time
+from proofmark.flows.definition import flow
+from proofmark.tasks.step import step
+
+@step("sleep")
+def sleep():
+    print("asleep", flush=True)
+    time.sleep(1000)
+
+@flow
+def sleeper():
+    sleep()
+"""
 
 
 def invoke(*arguments):
@@ -93,16 +111,23 @@ def test_schedules_are_added_listed_and_removed(beside_stack, tmp_path):
     assert invoke("schedule", "--list") == "No audit is scheduled.\n"
 
 
-def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(stack, threshold_files, tmp_path):
-    save_grid(tmp_path / "five.npz")
-    endless = {"name": "killed", "device": "cpu", "attacks": [{"method": "pgd", "eps": 0.01, "steps": 10**7}]}
+def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(stack, tmp_path):
+    """The flow leaves no note on this machine, as if it ran on another. The automation's wait is cut to 10 s."""
+    (tmp_path / "sleeper.py").write_text(SLEEPER)
+    like = stack.get("/deployments/name/evaluate/evaluate")
+    shared = {key: like[key] for key in ("flow_id", "tags", "work_pool_name", "job_variables")}
+    stack.post("/deployments/", name="sleeper", path=str(tmp_path), entrypoint="sleeper.py:sleeper", **shared)
     (automation,) = stack.post("/automations/filter", automations={"name": {"any_": [DEAD_RUNS.name]}})
-    usual = DEAD_RUNS.model_dump(mode="json")
-    stack.api.put(
-        f"/automations/{automation['id']}", json=usual | {"trigger": usual["trigger"] | {"within": 10}}
-    )
+
+    def wait_for(seconds):
+        content = {key: automation[key] for key in ("name", "trigger", "actions")}
+        content["trigger"] = content["trigger"] | {"within": seconds}
+        stack.api.put(f"/automations/{automation['id']}", json=content).raise_for_status()
+
+    wait_for(10)
     try:
-        run = stack.start("evaluate/evaluate", spec=threshold_files | endless)
+        run = stack.start("evaluate/sleeper")
+        tracked = stack.mlflow.create_run("0", tags={"prefect.flow_run_id": run}).info.run_id
         running = {
             "flow_runs": {"id": {"any_": [run]}},
             "task_runs": {"state": {"type": {"any_": ["RUNNING"]}}},
@@ -113,12 +138,39 @@ def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(stack, thre
             process.kill()
         state = stack.wait(run)
     finally:
-        stack.api.put(f"/automations/{automation['id']}", json=usual).raise_for_status()
+        wait_for(automation["trigger"]["within"])
     assert (state["type"], state["message"]) == ("CRASHED", DEAD_RUNS.actions[0].message)
     stack.until(lambda: not stack.post("/task_runs/filter", **running))
-    experiment = stack.mlflow.get_experiment_by_name("killed").experiment_id
-    stack.until(lambda: stack.mlflow.search_runs([experiment])[0].info.status == "KILLED")
+    stack.until(lambda: stack.mlflow.get_run(tracked).info.status == "KILLED")
     assert "cpu worker stopped, and was started again" in stack.output.read_text()
+
+
+def test_the_temporary_server_has_a_password_and_outlasts_ctrl_c_just_long_enough(tmp_path):
+    (tmp_path / "sleeper.py").write_text(f"{SLEEPER}\nsleeper()")
+    script = subprocess.Popen(
+        [sys.executable, tmp_path / "sleeper.py"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    with script:
+        try:
+            assert script.stdout.readline() == b"asleep\n"
+            children = psutil.Process(script.pid).children()
+            (port,) = (
+                one.laddr.port
+                for each in children
+                for one in each.net_connections()
+                if one.status == "LISTEN"
+            )
+            assert httpx.post(f"http://127.0.0.1:{port}/api/flow_runs/filter").status_code == 401
+            os.killpg(script.pid, signal.SIGINT)
+            assert script.wait(60) == -signal.SIGINT
+        finally:
+            script.kill()
+    while still_alive(children):
+        time.sleep(0.1)
 
 
 def test_it_survives_sigkill_and_comes_back_with_logins(beside_stack, tmp_path, monkeypatch):
