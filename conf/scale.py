@@ -15,7 +15,7 @@ class ScaleSettings(Settings):
     address: Annotated[str, Field(min_length=1)] | None = None
     """Use this Dask scheduler instead, such as `tcp://10.0.0.5:8786`."""
     wait: Annotated[Number, Field(gt=0)] = 3600.0
-    """The most seconds that work may queue for a busy `gpu` pool."""
+    """The most seconds that work may queue for a busy `gpu` pool, or wait there for MLflow."""
     silence: Annotated[Number, Field(ge=5)] = 60.0
     """After this many seconds without a sign of life, a worker or a parent run counts as dead."""
 

@@ -63,6 +63,7 @@ class Child:
     def __init__(self, run: Run, plan: Plan, tickets: list[Ticket], name: str) -> None:
         self._run, self._scale, self._keys = run, run.spec.scale, [one.key for one in tickets]
         self._collected, self._polled, self._began = 0, 0.0, monotonic()
+        self._served = self._began
         store_inputs(run.tracker.client, plan.sent)
         run.workspace.note(exchanged="yes")
         letter = Letter(
@@ -76,10 +77,10 @@ class Child:
             self._mailbox = Mailbox.create(run.tracker.client, run.tracker.run_id)
             ending.callback(self._mailbox.discard)
             self._mailbox.put(LETTER, letter.model_dump_json().encode())
-            ending.enter_context(beating(self._scale.silence))
+            ending.enter_context(beating(self._mailbox, "parent", self._scale.silence))
             parameters = {"order": self._mailbox.run_id, "trust_code": is_trusted()}
             child = run_deployment(DEPLOYMENT, parameters=parameters, flow_run_name=name, timeout=0)
-            self._watch = Watch(cast(FlowRun, child).id)
+            self._watch = Watch(self._mailbox, "child", cast(FlowRun, child).id)
             ending.callback(self._stop)
             self._ending = ending.pop_all()
 
@@ -87,21 +88,22 @@ class Child:
         """The results that are new. Raises if the others will never come."""
         if monotonic() - self._polled < _POLL_SECONDS:
             return
-        self._watch.look()  # Before the news, which is then complete if the child has ended.
-        state, self._polled = self._watch.state, monotonic()
+        watch, self._polled = self._watch, monotonic()
+        watch.look()
         try:
-            news = self._mailbox.news()
-            for key in self._keys[self._collected : int(news.get("done", 0))]:
+            if watch.outage:
+                raise watch.outage
+            for key in self._keys[self._collected : int(watch.news.get("done", 0))]:
                 yield key, self._mailbox.get(f"{key}.zip")
                 self._collected += 1
-        except Outage:
-            if state and state.is_final():
+            self._served = monotonic()
+        except Outage:  # MLflow may be back before the child needs it.
+            if (watch.state and watch.state.is_final()) or monotonic() - self._served > self._scale.wait:
                 raise
-            news = {}  # MLflow may be back before the child needs it.
-        if news.get("device") == "cpu":
+        if watch.news.get("device") == "cpu":
             self._run.warn("The gpu worker has no GPU, so its work ran on its CPU.")
         if self._collected < len(self._keys):
-            self._check(news)
+            self._check(watch.news)
 
     def close(self) -> None:
         self._ending.close()
@@ -119,7 +121,7 @@ class Child:
             )
         if state and state.is_scheduled():
             self._check_queue()
-        elif silent > self._scale.silence + (0 if "device" in news else _START_SECONDS):
+        elif silent > self._scale.silence + (0 if "child" in news else _START_SECONDS):
             set_state(self._watch.run_id, Crashed(message="Nothing was heard of it."), force=True)
             raise Outage(
                 f"Nothing was heard of the gpu worker for {silent:.0f} s. "
@@ -134,7 +136,7 @@ class Child:
 
     def _stop(self) -> None:
         """A run that is left in the queue would start whenever a worker appears."""
-        self._watch.look()
+        self._watch.look_at_state()
         state = self._watch.state
         if self._collected < len(self._keys) and state and not (state.is_final() or state.is_cancelling()):
             stop = Cancelled if state.is_scheduled() else Cancelling

@@ -42,7 +42,11 @@ def serve(mailbox_id: str) -> None:
     letter = Letter.model_validate_json(mailbox.get(LETTER))
     name_run(letter.name)
     try:
-        with beating(letter.silence, _Leash(letter)), needing_space(), closing(Workspace()) as workspace:
+        with (
+            beating(mailbox, "child", letter.silence, _Leash(letter, mailbox)),
+            needing_space(),
+            closing(Workspace()) as workspace,
+        ):
             _do_all(letter, mailbox, Shelf(workspace))
             workspace.clear()
     except (InputError, Outage) as error:
@@ -80,8 +84,9 @@ def _do(key: str, job: Job, desk: Desk, shelf: Shelf) -> None:
 class _Leash:
     """Ends this run once its parent has ended or fallen silent."""
 
-    def __init__(self, letter: Letter) -> None:
-        self._parent, self._silence, self._own = Watch(letter.parent), letter.silence, UUID(flow_run.id)
+    def __init__(self, letter: Letter, mailbox: Mailbox) -> None:
+        self._parent = Watch(mailbox, "parent", letter.parent)
+        self._silence, self._own = letter.silence, UUID(flow_run.id)
         self._asked: float | None = None
 
     def __call__(self) -> None:

@@ -15,6 +15,16 @@ from onnx import TensorProto, helper, numpy_helper
 STARTS = [0, 3075, 6150, 9225]
 """The first rows of the attack's shards."""
 
+SLOW_IMPORTS = [
+    "proofmark.flows.evaluate",
+    "proofmark.flows.verify",
+    "proofmark.components.perturbations.kernels",
+    "mlflow.tracking.client",
+    "onnx2pytorch",
+    "pyarrow.parquet",
+    "scipy.stats",
+]
+
 PLUGIN = '''
 import os, resource, time
 from pathlib import Path
@@ -114,7 +124,7 @@ class Started:
 
     def __init__(self, stack, spec, out, flow="evaluate", home=None, **environment):
         forks = multiprocessing.get_context("forkserver")
-        forks.set_forkserver_preload(["proofmark.flows.evaluate", "mlflow.tracking.client", "onnx2pytorch"])
+        forks.set_forkserver_preload(SLOW_IMPORTS)
         self.out, (self._answers, answer) = Path(out), forks.Pipe()
         environment["PROOFMARK_HOME"] = str(home or stack.home)
         self.process = forks.Process(target=_run, args=(flow, spec, out, environment, answer))

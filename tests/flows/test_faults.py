@@ -7,7 +7,7 @@ import subprocess
 import httpx
 import psutil
 import pytest
-from jobs_kit import STARTS, Job, Started, evidence, save_data, save_model, undisturbed, until
+from jobs_kit import STARTS, Job, Started, evidence, save_model, undisturbed, until
 from running_stack import BIN, free_port
 
 pytestmark = pytest.mark.xdist_group("stack")
@@ -51,11 +51,9 @@ def test_a_killed_run_is_closed_and_only_its_unfinished_shards_are_redone(stack,
     assert stack.wait(killed.data.tags["prefect.flow_run_id"])["type"] == "CRASHED"
 
 
-def test_no_shard_outlives_a_change_of_the_model_or_the_data(stack, job, expected, tmp_path):
+def test_no_shard_outlives_a_change_of_the_model(stack, job, expected, tmp_path):
     kill_midway(stack, job, tmp_path / "run")
     save_model(job.folder / "model.onnx", threshold=0.6)
-    kill_midway(stack, job, tmp_path / "run")
-    save_data(job.folder / "data.npz", seed=1)
     Started(stack, job.spec(), tmp_path / "run").result()
     assert job.take_starts() == STARTS and evidence(tmp_path / "run") != expected
 

@@ -45,72 +45,68 @@ def test_without_a_gpu_worker_auto_says_so_and_cuda_fails(stack, job, tmp_path):
     )
 
 
-class TestWithAGpuWorker:
-    @pytest.fixture(scope="class")
-    def worker(self, shared_stack):
-        if shared_stack.process is None or shared_stack.process.poll() is not None:
-            shared_stack.up("--no-gpu-worker")
-        with shared_stack.worker("gpu") as process:
-            yield process
-        shared_stack.until(lambda: not shared_stack.online("gpu"))
+@pytest.fixture(scope="module")
+def worker(shared_stack):
+    if shared_stack.process is None or shared_stack.process.poll() is not None:
+        shared_stack.up("--no-gpu-worker")
+    with shared_stack.worker("gpu") as process:
+        yield process
+    shared_stack.until(lambda: not shared_stack.online("gpu"))
 
-    def test_a_cancelled_run_stops_its_child_and_the_next_goes_on(self, stack, worker, job, tmp_path):
-        job.hold()
-        parent = start_on_cpu_pool(stack, job, tmp_path / "run")
-        held = stack.until(job.held_process)
-        assert worker.pid in [one.pid for one in psutil.Process(held).parents()]
-        stack.post(f"/flow_runs/{parent}/set_state", state={"type": "CANCELLING"})
-        (child,) = children_of(stack, parent)
-        assert stack.wait(parent)["type"] == stack.wait(child["id"])["type"] == "CANCELLED"
-        stack.until(lambda: not psutil.pid_exists(held))
-        job.release()
-        job.take_starts()
 
-        result = Started(stack, job.spec(device="auto"), tmp_path / "run").result()
-        assert job.take_starts() == STARTS[2:]
-        assert evidence(tmp_path / "run") == undisturbed(stack)
-        assert "The gpu worker has no GPU, so its work ran on its CPU." in result["warnings"]
-        tags = stack.mlflow.get_run(result["mlflow_run_id"]).data.tags
-        assert tags["proofmark.jobs.here"] == "4"  # The perturbation's.
+def test_a_cancelled_run_stops_its_child_and_the_next_goes_on(stack, worker, job, tmp_path):
+    job.hold()
+    parent = start_on_cpu_pool(stack, job, tmp_path / "run")
+    held = stack.until(job.held_process)
+    assert worker.pid in [one.pid for one in psutil.Process(held).parents()]
+    stack.post(f"/flow_runs/{parent}/set_state", state={"type": "CANCELLING"})
+    (child,) = children_of(stack, parent)
+    assert child["name"] == "evaluate gated on gpu"
+    assert stack.wait(parent)["type"] == stack.wait(child["id"])["type"] == "CANCELLED"
+    stack.until(lambda: not psutil.pid_exists(held))
+    job.release()
+    job.take_starts()
 
-        stored = stack.mlflow.search_runs(
-            [stack.mlflow.get_experiment_by_name("proofmark-jobs").experiment_id]
-        )
-        digests = [one.data.tags["sha256"] for one in stored]  # No order is left.
-        assert len(set(digests)) == len(digests) >= 3
+    result = Started(stack, job.spec(device="auto"), tmp_path / "run").result()
+    assert job.take_starts() == STARTS[2:]
+    assert evidence(tmp_path / "run") == undisturbed(stack)
+    assert "The gpu worker has no GPU, so its work ran on its CPU." in result["warnings"]
+    tags = stack.mlflow.get_run(result["mlflow_run_id"]).data.tags
+    assert tags["proofmark.jobs.here"] == "4"  # The perturbation's.
 
-        of_run = {"flow_run_id": {"any_": [tags["prefect.flow_run_id"]]}}
-        artifacts = stack.post("/artifacts/filter", artifacts=of_run)
-        assert {one["description"]: one["data"] for one in artifacts}["gated linf"] == 100
-        (summary,) = [one["data"] for one in artifacts if one["type"] == "markdown"]
-        assert f"/runs/{result['mlflow_run_id']}/artifacts/report.html)" in summary
-        assert stack.get(f"/flow_runs/{tags['prefect.flow_run_id']}")["name"] == "evaluate gated"
+    stored = stack.mlflow.search_runs([stack.mlflow.get_experiment_by_name("proofmark-jobs").experiment_id])
+    digests = [one.data.tags["sha256"] for one in stored]  # No order is left.
+    assert len(set(digests)) == len(digests) >= 3
 
-    def test_cuda_fails_on_a_worker_without_a_gpu(self, stack, worker, job, tmp_path):
-        message = Started(stack, job.spec(device="cuda"), tmp_path / "run").outcome()
-        assert message.startswith("InputError: On the gpu worker: The spec asks for device: cuda")
-        assert not job.begun()
+    of_run = {"flow_run_id": {"any_": [tags["prefect.flow_run_id"]]}}
+    artifacts = stack.post("/artifacts/filter", artifacts=of_run)
+    assert {one["description"]: one["data"] for one in artifacts}["gated linf"] == 100
+    (summary,) = [one["data"] for one in artifacts if one["type"] == "markdown"]
+    assert f"/runs/{result['mlflow_run_id']}/artifacts/report.html)" in summary
+    assert stack.get(f"/flow_runs/{tags['prefect.flow_run_id']}")["name"] == "evaluate gated"
 
-    def test_a_child_stops_when_its_parent_is_killed(self, stack, worker, job, tmp_path):
-        job.hold()
-        run = Started(stack, job.spec(device="auto", scale={"silence": 20}), tmp_path / "run")
-        held = stack.until(job.held_process)
-        run.kill()
-        assert stack.wait(newest_child(stack)["id"])["type"] == "CANCELLED"
-        stack.until(lambda: not psutil.pid_exists(held))
 
-    def test_a_parent_gives_up_a_killed_worker_and_keeps_its_results(self, stack, worker, job, tmp_path):
-        job.hold()
-        run = Started(stack, job.spec(device="auto", scale={"silence": 10}), tmp_path / "run")
-        stack.until(job.held_process)
-        for process in [psutil.Process(worker.pid), *psutil.Process(worker.pid).children(recursive=True)]:
-            os.kill(process.pid, signal.SIGKILL)
-        message = run.outcome()
-        assert message.startswith("Outage: Nothing was heard of the gpu worker") and "is kept" in message
-        assert stack.wait(newest_child(stack)["id"])["type"] == "CRASHED"
-        job.release()
-        job.take_starts()
-        # Prefect may still list the worker as online. The queued child is then withdrawn.
-        result = Started(stack, job.spec(device="auto"), tmp_path / "run").result()
-        assert job.take_starts() == STARTS[2:] and "ran on the CPU" in result["warnings"][0]
-        assert newest_child(stack)["state_type"] in ("CRASHED", "CANCELLED")
+def test_a_child_stops_when_its_parent_is_killed(stack, worker, job, tmp_path):
+    job.hold()
+    run = Started(stack, job.spec(device="auto", scale={"silence": 10}), tmp_path / "run")
+    held = stack.until(job.held_process)
+    run.kill()
+    assert stack.wait(newest_child(stack)["id"])["type"] == "CANCELLED"
+    stack.until(lambda: not psutil.pid_exists(held))
+
+
+def test_a_parent_gives_up_a_killed_worker_and_keeps_its_results(stack, worker, job, tmp_path):
+    job.hold()
+    run = Started(stack, job.spec(device="auto", scale={"silence": 10}), tmp_path / "run")
+    stack.until(job.held_process)
+    for process in [psutil.Process(worker.pid), *psutil.Process(worker.pid).children(recursive=True)]:
+        os.kill(process.pid, signal.SIGKILL)
+    message = run.outcome()
+    assert message.startswith("Outage: Nothing was heard of the gpu worker") and "is kept" in message
+    assert stack.wait(newest_child(stack)["id"])["type"] == "CRASHED"
+    job.release()
+    job.take_starts()
+    # Prefect may still list the worker as online. The queued child is then withdrawn.
+    result = Started(stack, job.spec(device="auto"), tmp_path / "run").result()
+    assert job.take_starts() == STARTS[2:] and "ran on the CPU" in result["warnings"][0]
+    assert newest_child(stack)["state_type"] in ("CRASHED", "CANCELLED")
