@@ -143,7 +143,7 @@ class _Replayer:
         if goal.counterexamples is None:
             return None
         centres, problem = self.dossier.centres, self._problem(self.dossier.centres)
-        judge = problem and Judge(self.dossier.frozen(goal).model, problem)
+        judge = Judge(self.dossier.frozen(goal).model, problem) if problem else None
         return Bench(centres.data, centres.layout, self.dossier.surroundings(goal).threat.domain, judge)
 
     def _bench(self, model: Measured) -> Bench | None:

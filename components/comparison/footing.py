@@ -25,6 +25,8 @@ Entry = dict[str, Any]
 _FAMILIES: dict[str, type[Method]] = {"attacks": Attack, "perturbations": Perturbation, "metrics": Metric}
 _HARMLESS = {"eps", "levels", "severities", "precision", "repeats", "dominance", "relevance"}
 """Settings that choose the figures, or do not change what one of them means."""
+_OF_THE_TASK = ("target", "window", "sheet", "text", "mask_values", "objects")
+"""Settings of `data` that say what is asked of the model. The others say how it reads the samples."""
 _NO_GRADIENTS = "only gradient-free search ran"
 
 
@@ -57,7 +59,7 @@ class Footing:
 
     def metric(self, name: str) -> Metric | None:
         known = Metric.registered().get(name)
-        return known and known.model_validate(self._metric_settings(name))
+        return known.model_validate(self._metric_settings(name)) if known else None
 
     @property
     def hides_its_blocks(self) -> bool:
@@ -70,7 +72,7 @@ class Footing:
         spec, facts = self.run.spec, self._facts
         yield "The problems differ", facts["problem"]
         yield "The labels differ", facts["labels"]
-        yield "The targets differ", {key: spec["data"].get(key) for key in ("target", "window", "sheet")}
+        yield "The targets differ", {key: spec["data"].get(key) or None for key in _OF_THE_TASK}
         yield "The metric's settings differ", self._metric_settings(figure.metric)
         yield "The tolerance differs", spec.get("tolerance") if figure.metric == "accuracy" else None
         own = self._settings(figure)
@@ -151,9 +153,11 @@ class Footing:
     def _facts(self) -> dict[str, str]:
         """From the format check, whose findings every folder has."""
         found = self.run.result.findings.facts if self.run.result.findings else {}
+        record = self.run.samples.data
+        predicted = record.labels == "predicted" if record else found.get("Labels", "").startswith("none")
         return {
             "problem": found.get("Problem", ""),
-            "labels": "its own predictions" if found.get("Labels", "").startswith("none") else "the data's",
+            "labels": "its own predictions" if predicted else "the data's",
             "input_range": found.get("Input range", "").partition(";")[0],
             "shape": found.get("Data", ""),
             "normalisation": found.get("Normalisation", ""),

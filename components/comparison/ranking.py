@@ -150,7 +150,9 @@ class Ranking:
     @property
     def verdict(self) -> str:
         if not self.ranks:
-            return "The runs are not ranked: they share no comparable figure under an attack, perturbation or certificate."
+            return (
+                "The runs are not ranked: no attack, perturbation or certificate is comparable between them."
+            )
         leaders, count = [one for one in self.standings if one.rank == 1], len(self.headline_figures)
         if not any(one.wins for one in self.standings):
             return f"No difference on the {count} headline figures is more than noise."

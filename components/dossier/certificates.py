@@ -43,6 +43,7 @@ MOST_INLINE = 64
 """A sample with more values is not spelt out in its record."""
 _MOST_OUTPUTS = 1000
 MOST_FILES, MOST_BYTES = 1000, 100 * 10**6
+_ANSWERS: dict[str, Answer] = {"proven": "unsat", "broken": "sat"}
 _NOT_WRITTEN = "The file is beyond dossier.vnnlib_files. `proofmark vnnlib` writes it from this dossier."
 _PROBABILISTIC = "A statement about the smoothed model, wrong with a chance of {:g}. It is no proof."
 
@@ -186,24 +187,16 @@ class _Budget:
     def _record(self, region: RegionRecord, row: dict[str, Any]) -> PropertyRecord:
         seconds, verdict = row.get("seconds"), row.get("verdict") if self._decides else None
         late = self._decides and seconds is not None and seconds >= self.question.timeout
-        answer: Answer = (
-            "unsat"
-            if verdict == "proven"
-            else "sat"
-            if verdict == "broken"
-            else "timeout"
-            if late
-            else "unknown"
-        )
-        kind = "complete" if self.complete else "incomplete"
+        answer = _ANSWERS.get(str(verdict)) or ("timeout" if late else "unknown")
         verifier = VerifierRecord(
             name=f"{product()} ({self.question.method})",
-            method=kind if self.condition.alpha is None else "probabilistic",
+            method="complete" if self.complete else "incomplete",
             time_limit_s=self.question.timeout,
             run_time_s=seconds,
             answer=answer,
-            **({} if self.condition.alpha is None else {"assumes": region.note}),
         )
+        if self.condition.alpha is not None:
+            verifier = verifier.model_copy(update={"method": "probabilistic", "assumes": region.note})
         told = ("outcome", "certified_radius", "proven_radius", "broken_radius")
         facts = {name: row[name] for name in told if name in row}
         log = [

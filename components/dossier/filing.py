@@ -81,9 +81,9 @@ class Filing:
     ) -> None:
         """Write the records, their log and their rows of the region table. `about` are fields of `Goal`."""
         stem, model = self.stem(name), records[0].model
-        files = {"records": f"{DOSSIER}/records/{stem}.jsonl", "log": f"{DOSSIER}/logs/{stem}.log"}
-        self._write_lines(files["records"], (one.model_dump_json() for one in records))
-        self._write_lines(files["log"], (line for one in records for line in _log(one)))
+        file, log = f"{DOSSIER}/records/{stem}.jsonl", f"{DOSSIER}/logs/{stem}.log"
+        self._write_lines(file, (one.model_dump_json() for one in records))
+        self._write_lines(log, (line for one in records for line in _log(one)))
         append_table(self.path(f"{DOSSIER}/regions.csv"), list(map(_region_row, records)))
         self.errors += [f"{one.property_id}: {one.error}" for one in records if one.error]
         self.shown.append(sorted(records, key=lambda one: _WORST_FIRST.index(one.result))[:MOST_SHOWN])
@@ -92,13 +92,14 @@ class Filing:
                 name=name,
                 question=question.model_dump(mode="json"),
                 reason=_reason(question, records[0]),
-                nodes=frozen and len(frozen.proto.graph.node),
-                weights=frozen and frozen.weights,
+                nodes=len(frozen.proto.graph.node) if frozen else None,
+                weights=frozen.weights if frozen else None,
                 model=model,
                 results=tally(Result, (one.result for one in records)),
                 comparison=tally(Comparison, (one.declared_level_comparison for one in records)),
                 triggers=_triggers(records[0]),
-                **files,
+                records=file,
+                log=log,
                 **about,
             )
         )
@@ -187,7 +188,7 @@ def _triggers(record: PropertyRecord) -> list[str]:
         "Any change to the preprocessing: the input range, normalisation constants, input order or clipping.",
         f"Any change to the property file ({region.property_hash})."
         if region.sample is None
-        else "Any change to the norm, budget, tolerance or constraints. A changed sample or label voids its own record.",
+        else "Any change to the norm, budget, tolerance or constraints. A changed sample voids its own record.",
         "A change to the declared level voids only the comparison with it.",
     ]
     if model.exported_file:

@@ -17,7 +17,7 @@ class InputHash(BaseModel):
     path: str
     sha256: str
     files: int = 1
-    listing: bytes = Field(b"", exclude=True, repr=False)
+    listing: bytes = Field(default=b"", exclude=True, repr=False)
     """For several files: a line with the hash and name of each. `sha256` is the hash of this."""
 
     @property

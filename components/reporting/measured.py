@@ -26,7 +26,10 @@ def models_of(result: Result) -> list[Measured]:
     others = [result.improvement.before, *result.improvement.after] if result.improvement else []
     return found + [
         Measured(
-            f"{one.name}: ", one.folder, one.figures, one.training and f"{one.folder}/{result.model_file}"
+            f"{one.name}: ",
+            one.folder,
+            one.figures,
+            f"{one.folder}/{result.model_file}" if one.training else None,
         )
         for one in others
         if one and one.folder != "."

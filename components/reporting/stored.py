@@ -42,7 +42,7 @@ def read_spec(folder: Path, name: str = "spec.yaml") -> dict[str, Any]:
 
 
 def hash_sections(spec: dict[str, Any]) -> dict[str, str]:
-    parts = {}
+    parts: dict[str, Any] = {}
     for name, section in _with_text_keys(spec).items():
         is_list = isinstance(section, list)
         parts |= {f"{name}[{at}]": one for at, one in enumerate(section)} if is_list else {name: section}

@@ -20,6 +20,7 @@ from proofmark.components.errors import InputError
 from proofmark.components.problems.regression import Regression
 from proofmark.components.reporting.evidence import save_evidence
 from proofmark.components.reporting.stored import StoredRun
+from proofmark.conf.spec_file import load_spec
 from proofmark.flows.compare import compare
 
 X = np.linspace(0.005, 0.995, 100)[:, None]
@@ -156,6 +157,16 @@ def test_a_model_that_hides_its_gradients_is_not_ranked_above_one_that_shows_the
     second.result.warnings += [f"pgd: {note}" for note in blind.notes]
     [refusal] = compare_runs([first, second]).refusals
     assert "attacker's access differs" in refusal.reason and len(refusal.figures) == 4
+
+
+def test_a_run_that_is_still_open_and_one_without_labels(runs, tmp_path):
+    stored = StoredRun.open(runs[0])
+    whole = replace(stored, spec=load_spec(stored.spec).model_dump(mode="json", exclude_none=True))
+    assert not compare_runs([stored, whole]).refusals
+    spec = threshold_spec(tmp_path)
+    np.savez(spec["data"]["path"], x=np.float32(X))
+    unlabelled = StoredRun.open(make_run(spec, tmp_path / "run").folder)
+    assert "labels differ" in compare_runs([stored, unlabelled], other_data=True).refusals[0].reason
 
 
 def test_other_data_is_refused_or_compared_unpaired(runs, tmp_path):

@@ -185,6 +185,8 @@ def test_a_file_must_cover_every_violation_of_the_statement():
     for wrong, message in (("(> X_0 1)", "formula over the outputs"), ("(>= Y_0 Y_0)", "states nothing")):
         with pytest.raises(InputError, match=message):
             load_spec({"dossier": {"must_hold": {"one": wrong}}})
+    with pytest.raises(InputError, match="Did you mean 'holds'"):
+        load_spec({"properties": [{"vnnlib": "holds.vnnlib"}], "dossier": {"must_hold": {"hold": 0}}})
 
 
 @pytest.mark.parametrize("witness", [0.5, 0.7, float("nan")])
