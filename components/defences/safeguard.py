@@ -122,9 +122,6 @@ class Safeguard:
                 _log.info("Refused as %s: %s", answer.status, answer.reason)
         return answers
 
-    def invalid(self, samples: Any) -> np.ndarray:
-        return np.array([isinstance(self._validated(sample), Answer) for sample in samples])
-
     def _validated(self, sample: Any) -> np.ndarray | Answer:
         try:
             with np.errstate(over="ignore"):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class CorruptionBenchmark(Study):
-    """The accuracy and its drop for each corruption and severity, and their mean, in which all categories weigh alike."""
+    """The accuracy and its drop for each corruption and severity, and a mean in which categories weigh alike."""
 
     needs: ClassVar[Needs] = Needs(problems=("classification",))
     shares: ClassVar[tuple[str, ...]] = ("benchmark_accuracy",)

@@ -10,23 +10,17 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, get_args
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from proofmark.components.assessment.estimates import View
-from proofmark.components.assessment.metric import Rows
 from proofmark.components.data.sampling import sample, split
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.errors import InputError
 from proofmark.components.settings import Norm, Number, OneOrMany
-from proofmark.components.studies.methods.ood import separation
-from proofmark.components.studies.statistics import SEPARATION, SHARE
 from proofmark.components.studies.study import Cell, Outcome, Study
 
 if TYPE_CHECKING:
-    from proofmark.components.assessment.metrics import Measurement
     from proofmark.components.data.dataset import Dataset
     from proofmark.components.defences.detectors import Detector
-    from proofmark.components.defences.trial import Trial
     from proofmark.components.studies.bench import Bench
-    from proofmark.components.subject import Subject
+    from proofmark.components.studies.guard_scoring import Scoring
 
 DetectorName = Literal["distance", "msp", "energy", "smce", "learned"]
 Share = Annotated[Number, Field(gt=0, lt=1)]
@@ -60,7 +54,8 @@ class DetectorStudy(Study):
 
     def obstacle(self, data: Dataset) -> str | None:
         if unsuited := [name for name in self.detectors if name not in _suited(data)]:
-            return f"The detector '{unsuited[0]}' does not suit this model and data. These do: {', '.join(_suited(data))}."
+            others = ", ".join(_suited(data))
+            return f"The detector '{unsuited[0]}' does not suit this model and data. These do: {others}."
         return super().obstacle(data)
 
     def names(self, data: Dataset) -> list[str]:
@@ -70,91 +65,39 @@ class DetectorStudy(Study):
             if name in self.detectors or (not self.detectors and name != "energy")
         ]
 
-    def prepare(self, bench: Bench, false_alarms: float) -> tuple[dict[str, Detector], Dataset, Trial]:
-        """The fitted detectors, the samples that they have not seen, and the attacks on some of those."""
+    def prepare(self, bench: Bench, false_alarms: float) -> tuple[dict[str, Detector], Scoring]:
+        """The fitted detectors, and what scores them on samples that they have not seen."""
         from proofmark.components.defences.examples import Disturber
         from proofmark.components.defences.fitting import fit_detectors
         from proofmark.components.defences.trial import Trial
+        from proofmark.components.studies.guard_scoring import Scoring
 
         subject, seed = bench.subject, bench.seed
         if "accuracy" not in subject.problem.metrics:
             raise InputError(
                 f"The study '{self.label}' must know what a wrong value is. Set the spec's tolerance."
             )
-        fitting, unseen = (
-            (bench.open_data(self.data), subject.data) if self.data else split(subject.data, 0.5, seed)
-        )
+        fitting, unseen = self._sides(bench)
         disturber = Disturber(subject, bench.scene.constraints, self.norm, self.eps, seed)
         detectors = fit_detectors(self.names(subject.data), fitting, subject, disturber, false_alarms, seed)
-        attacked = replace(subject, data=sample(unseen, self.samples, "class", seed))
-        return detectors, unseen, Trial(attacked, disturber, self.steps)
-
-    def assess(
-        self,
-        bench: Bench,
-        defended: Subject,
-        unseen: Dataset,
-        trial: Trial,
-        name: str = "",
-        invalid: np.ndarray | bool = False,
-    ) -> list[Measurement]:
-        """Its figures on clean data, under each attack, and on unfamiliar inputs."""
-        from proofmark.components.defences.trial import ADAPTIVE, read
-
-        def part(words: str) -> str:
-            return ": ".join(filter(None, (name, words)))
-
-        clean, attacked = read(defended, unseen), trial.subject.data.position
-        rows = bench.clean.rows.set_index("index")
-        right, accepted = rows.loc[unseen.position, "correct"].to_numpy(), ~(clean.refused | invalid)
-        bench.record(
-            f"{self.label}: {part('clean')}",
-            None,
-            [(unseen.position, {"rejected": ~accepted, "correct": right & accepted})],
+        trial = Trial(
+            replace(subject, data=sample(unseen, self.samples, "class", seed)), disturber, self.steps
         )
-        figures = self._share(bench, "coverage", unseen.position, accepted, name)
-        figures += self._share(bench, "accepted_accuracy", unseen.position[accepted], right[accepted], name)
-        evading = trial.evading(defended)
-        held = trial.survivors(evading) & np.isin(attacked, unseen.position[accepted])
-        bench.record(f"{self.label}: {part(ADAPTIVE)}", self.eps, [(attacked, {"correct": held})])
-        figures += self._share(bench, "guarded_accuracy", attacked, held, name)
-        figures += self._share(
-            bench, "unguarded_accuracy", attacked, trial.survivors(trial.breakable | evading), name
-        )
-        suspects = {
-            kind: found
-            for kind, found in (trial.oblivious | {ADAPTIVE: trial.breakable | evading}).items()
-            if found
-        }
-        readings = {kind: read(defended, found) for kind, found in suspects.items()}
-        if self.unfamiliar:
-            readings["unfamiliar"] = read(defended, others := bench.open_data(self.unfamiliar))
-            few = others.subset(
-                np.sort(np.random.default_rng(bench.seed).permutation(len(others))[: self.samples])
-            )
-            figures += self._share(
-                None,
-                "detection_rate",
-                few.position,
-                ~trial.smuggled(defended, few),
-                part("unfamiliar, adaptive"),
-            )
-        for kind, reading in readings.items():
-            figures += self._share(
-                None, "detection_rate", np.arange(len(reading.refused)), reading.refused, part(kind)
-            )
-            figures.append(
-                self.measured(
-                    "detection_auroc", SEPARATION, separation(-clean.loudest, -reading.loudest), part(kind)
-                )
-            )
-        return figures
+        unfamiliar = bench.open_data(self.unfamiliar) if self.unfamiliar else None
+        return detectors, Scoring(self, bench, unseen, trial, unfamiliar)
 
-    def _share(
-        self, bench: Bench | None, name: str, index: np.ndarray, values: np.ndarray, part: str
-    ) -> list[Measurement]:
-        view = View(Rows({"index": index, "value": values}), bench.units if bench else None)
-        return [self.measured(name, SHARE, view, part)] if len(index) else []
+    def _sides(self, bench: Bench) -> tuple[Dataset, Dataset]:
+        from proofmark.components.training.leakage import shared_samples
+
+        if self.data is None:
+            return split(bench.subject.data, 0.5, bench.seed)
+        fitting = bench.open_data(self.data)
+        own = ~shared_samples(fitting, bench.subject.data)
+        if own.sum() < 2:
+            raise InputError(
+                f"The study '{self.label}' would fit on the samples that it reports on. Omit its `data`."
+            )
+        return fitting.subset(own), bench.subject.data
 
 
 def _suited(data: Dataset) -> list[str]:
@@ -170,13 +113,10 @@ class Detectors(DetectorStudy):
     method: str = "detectors"
 
     def run(self, bench: Bench) -> Outcome:
-        from proofmark.components.defences.guard import guarded
-
-        detectors, unseen, trial = self.prepare(bench, self.false_alarms)
-        outcome = Outcome()
-        for name, detector in detectors.items():
-            outcome.figures += self.assess(bench, guarded(trial.subject, [detector]), unseen, trial, name)
-        return outcome
+        detectors, scoring = self.prepare(bench, self.false_alarms)
+        return Outcome(
+            figures=[one for name in detectors for one in scoring.figures([detectors[name]], name)]
+        )
 
 
 class SafeguardStudy(DetectorStudy):
@@ -185,24 +125,17 @@ class SafeguardStudy(DetectorStudy):
     method: str = "safeguard"
 
     def run(self, bench: Bench) -> Outcome:
-        from proofmark.components.defences.guard import guarded
         from proofmark.components.defences.safeguard import Safeguard
 
-        detectors, unseen, trial = self.prepare(
-            bench, self.false_alarms / len(self.names(bench.subject.data))
-        )
+        detectors, scoring = self.prepare(bench, self.false_alarms / len(self.names(bench.subject.data)))
         safeguard = Safeguard.around(bench.subject, bench.scene.domain, detectors)
         name = re.sub(r"\W", "_", self.label) + ".npz"
         safeguard.save(bench.folder / name)
-        answers = Counter(
-            (one.status, one.reason) for batch in unseen.batches() for one in safeguard(batch.x)
-        )
+        answers = [one[:2] for batch in scoring.unseen.batches() for one in safeguard(batch.x)]
         table: list[dict[str, Cell]] = [
             {"status": status, "reason": reason, "samples": count}
-            for (status, reason), count in answers.most_common()
+            for (status, reason), count in Counter(answers).most_common()
         ]
-        invalid = np.concatenate([safeguard.invalid(batch.x) for batch in unseen.batches()])
-        figures = self.assess(
-            bench, guarded(trial.subject, [*detectors.values()]), unseen, trial, invalid=invalid
-        )
+        invalid = np.array([status == "invalid" for status, _ in answers])
+        figures = scoring.figures([*detectors.values()], invalid=invalid)
         return Outcome(figures=figures, tables={"Answers on clean data": table}, files=[name])

@@ -30,7 +30,7 @@ _HELD_OUT, _MOST_HELD_OUT = 0.2, 2000
 
 
 class Overlap(Trainer):
-    """Measures how far training on each corruption helps against each other one. The model it leaves is the plain one."""
+    """Measures how far training on each corruption helps against the others. It leaves the plain model."""
 
     needs: ClassVar[Needs] = Needs("gradients", problems=("classification",))
     method: str = "overlap"
@@ -69,7 +69,7 @@ class Overlap(Trainer):
         outcome = Outcome(method=self.method, name=self.label, tables=benchmark.tables)
         if benchmark.undefined:
             plain.history.warnings.append(
-                f"Training gains less than {100 * LEAST_GAIN:g} points against {', '.join(benchmark.undefined)}, so their "
+                f"Training gains under {100 * LEAST_GAIN:g} points against {', '.join(benchmark.undefined)}, so their "
                 "overlaps are undefined and they are left out. Give them stronger levels."
             )
         return plain._replace(
