@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
+from proofmark.components.assessment.metrics import Measurement
 from proofmark.components.reporting import wording
 from proofmark.components.reporting.bracket import Step
 from proofmark.components.reporting.breakdown import beyond_noise, group_name
+from proofmark.components.reporting.curves import badness
 from proofmark.components.reporting.material import Material
 from proofmark.components.reporting.summary import widest_gap
 from proofmark.components.settings import PLAIN_PROBLEMS, format_level
@@ -56,21 +58,26 @@ def _settle(material: Material) -> Iterator[Advice]:
         yield Advice("Judge the remaining requirements.", "One run judges them all:", "proofmark audit")
 
 
+def _against_attacks(material: Material, attacked: Measurement | None) -> Iterator[Advice]:
+    clean, training = material.clean, material.result.training
+    if not (attacked and clean and (attacked.ci[1] < clean.ci[0] or beyond_noise(attacked))):
+        return
+    if training and training.method != "vanilla":
+        yield Advice("Train further.", "Attacks still do harm. Try more epochs, more data or another method.")
+    elif attacked.norm in wording.NORMS and material.problem in _TRAINABLE:
+        entry = f"train: {{method: pgd, norm: {attacked.norm}, eps: {format_level(attacked.level or 0)}}}"
+        yield Advice("Train against attacks.", "Run proofmark improve with", entry)
+
+
 def _strengthen(material: Material, focus: Step | None) -> Iterator[Advice]:
-    attacked, clean = focus.attacked if focus else None, material.clean
-    if attacked and clean and attacked.level and (attacked.ci[1] < clean.ci[0] or beyond_noise(attacked)):
-        budget = f"norm: {attacked.norm}, eps: {format_level(attacked.level)}"
-        if material.result.training and material.result.training.method != "vanilla":
-            yield Advice(
-                "Train further.", "Attacks still do harm. Try more epochs, more data or another method."
-            )
-        elif attacked.norm in wording.NORMS and material.problem in _TRAINABLE:
-            yield Advice(
-                "Train against attacks.", "Run proofmark improve with", f"train: {{method: pgd, {budget}}}"
-            )
+    """Against the attacks or the worst disturbance first, whichever does more harm."""
+    attacked = focus.attacked if focus else None
+    steps = list(_against_attacks(material, attacked))
     for one in filter(beyond_noise, material.ranking[:1]):
         reason = "If that can occur in use, prevent it or add it to the training data."
-        yield Advice(f"Guard against {wording.spoken(one.method)}.", reason)
+        place = int(attacked is not None and badness(attacked) > badness(one))
+        steps.insert(place, Advice(f"Guard against {wording.spoken(one.method)}.", reason))
+    yield from steps
     if gap := widest_gap(material):
         yield Advice(
             f"Look into “{wording.short(group_name(gap))}”.",

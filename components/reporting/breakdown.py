@@ -27,7 +27,7 @@ def _change(one: Measurement) -> str:
     if one.drop is None:
         return ""
     change = wording.amount(one.value - one.drop.baseline, one.metric, "+")
-    return change if beyond_noise(one) or one.drop.absolute_ci[1] < 0 else f"{change}, within noise"
+    return change if beyond_noise(one) or one.drop.absolute_ci[1] < 0 else f"{change}, may be noise"
 
 
 def against_clean(title: str, rows: Sequence[Bar], clean: Measurement, most: int, note: str = "") -> Bars:

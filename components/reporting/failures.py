@@ -55,7 +55,7 @@ def harmed(clean: Condition, condition: Condition) -> pd.DataFrame:
         harm = before["confidence"].to_numpy() if "confidence" in before else np.zeros(len(rows))
         failed = failed & (before["correct"].to_numpy() | bool(severity))
     chosen = np.flatnonzero(failed)
-    return rows.iloc[chosen[np.argsort(-harm[chosen], kind="stable")]]
+    return rows.iloc[chosen[np.lexsort((-harm[chosen], ~before["correct"].to_numpy()[chosen]))]]
 
 
 def failures(material: Material) -> list[Failure]:

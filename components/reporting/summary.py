@@ -114,10 +114,9 @@ def harms(material: Material, brackets: Sequence[Bracket]) -> Iterator[str]:
         yield f"The median change that {wording.spoken(one.method)} needs for a wrong answer is {distance}."
     for one in material.ranking[:1]:
         metric, value = wording.spoken(one.metric), wording.figure(one.value, one.metric)
-        if beyond_noise(one):
-            yield f"Of the disturbances tested, {wording.condition_of(one)} hurts most: {metric} is {value}."
-        elif not any(map(beyond_noise, material.measured("perturbation", one.metric))):
-            yield f"No disturbance tested harms {metric} by more than {wording.counted(one.n, 'sample')} can resolve."
+        yield f"Of the disturbances tested, {wording.condition_of(one)} gives the worst {metric}: {value}."
+        if not beyond_noise(one):
+            yield f"On {wording.counted(one.n, 'sample')}, that cannot be told apart from the clean figure."
     for one in material.combinations[:1]:
         if beyond_noise(one) and all(badness(one) > badness(single) for single in material.ranking[:1]):
             value = wording.figure(one.value, one.metric)

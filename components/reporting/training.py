@@ -97,15 +97,23 @@ def outcome(material: Material, focus: Measurement | None) -> str:
         return ""
     changes = {_place(one): one for model in made.after if model.name == made.chosen for one in model.changes}
     found = [changes[_place(one)] for one in (focus, material.clean) if one and _place(one) in changes]
-    told = "; ".join(f"{'on' if one.kind == 'clean' else 'under'} {describe(one)}" for one in found)
     metric = wording.spoken(material.metric)
-    return f"From “{made.before.name}” to “{made.chosen}”, {metric} {told}." if found else ""
+    told = [_told(one, "it" if number else metric) for number, one in enumerate(found)]
+    return (
+        " ".join([f"The model is “{made.chosen}”, compared with “{made.before.name}”.", *told])
+        if told
+        else ""
+    )
 
 
-def describe(change: Difference) -> str:
+def _told(change: Difference, subject: str) -> str:
+    where = f"{'On' if change.kind == 'clean' else 'Under'} {wording.condition_of(change)}"
     first, second = (wording.figure(value, change.metric) for value in (change.first, change.second))
-    noise = "" if change.better else ", which is within noise"
-    return f"{wording.condition_of(change)} goes from {first} to {second}{noise}"
+    if change.first == change.second:
+        return f"{where}, {subject} stays at {first}."
+    return (
+        f"{where}, {subject} goes from {first} to {second}{'' if change.better else ', which may be noise'}."
+    )
 
 
 def training_charts(material: Material) -> Iterator[Chart]:

@@ -130,14 +130,18 @@ def test_an_infinite_error_ranks_first_and_its_chart_says_so(tmp_path):
         {"method": "noise", "levels": level, "name": name} for name, level in (("mild", 0.01), ("wild", 2))
     ]
     page = Page(measured(tmp_path, subject, perturbations=faults))
-    assert "wild 2 hurts most" in page.texts("answers")[0] and "not drawn: 1 value" in page.texts("alert")[0]
+    assert (
+        "wild 2 gives the worst MAE: inf" in page.texts("answers")[0]
+        and "not drawn: 1 value" in page.texts("alert")[0]
+    )
     assert not re.search(r'="[^"]*\b(nan|inf)\b', page.source)
 
 
-def test_a_change_within_noise_is_not_called_harm(five, tmp_path):
+def test_a_change_within_noise_is_marked(five, tmp_path):
     page = Page(measured(tmp_path, five, perturbations=[{"method": "noise", "levels": 0.001}]))
     assert (
-        "by more than 5 samples can resolve" in page.texts("answers")[0] and "failures" not in page.sections
+        "On 5 samples, that cannot be told apart" in page.texts("answers")[0]
+        and "failures" not in page.sections
     )
 
 
@@ -169,7 +173,7 @@ def test_before_and_after_with_the_price_paid(five, tmp_path):
     )
     page = Page(material)
     banner = page.texts("banner")[0]
-    assert "0.0% to 20.0%, which is within noise" in banner and "from 100.0% to 80.0%." in banner
+    assert "0.0% to 20.0%, which may be noise" in banner and "from 100.0% to 80.0%." in banner
     assert [text(cell) for cell in page.all("worse", page.all("versus")[0])] == ["80.0% −20.0 points"]
     assert "The trade-off" in page.texts("training")[0] and "epoch 1 was kept" in page.texts("training")[0]
 
