@@ -116,8 +116,8 @@ class Batch:
         self._away |= {ticket.key: remote for ticket, _ in jobs}
 
     def _keep_here(self, jobs: Sequence[Job]) -> None:
-        if any(map(self._is_for_pool, jobs)) and not pool_obstacle():
-            self._without_pool(_NO_FILES)
+        if any(map(self._is_for_pool, jobs)):
+            self._without_pool(pool_obstacle() or _NO_FILES)
         if self._run.spec.scale.on_dask:
             self._run.warn(f"{_NO_FILES} So Dask was not used.")
 

@@ -24,7 +24,7 @@ from proofmark.tasks.exchange import store_inputs
 if TYPE_CHECKING:
     from proofmark.tasks.run import Run
 
-_LOCAL_CONFIG = {
+_LOCAL_CONFIG: dict[str, Any] = {
     # Dask's own would leak into this process, and make the allocator several times slower.
     "distributed.nanny.pre-spawn-environ": {},
 }
@@ -51,6 +51,13 @@ class Cluster:
         self._ending.close()
 
     def _join(self, make: Any) -> Any:
+        import dask
+
+        if not (is_trusted() or self._scale.address == dask.config.get("scheduler-address", None)):
+            raise InputError(
+                f"The Dask scheduler at {self._scale.address} could run code on this machine. If you trust it, "
+                "set DASK_SCHEDULER_ADDRESS to that address, or pass --trust-code."
+            )
         runner = self._ending.enter_context(make(address=self._scale.address, client_kwargs={"timeout": 15}))
         try:
             runner.client.scheduler_info()

@@ -1,6 +1,7 @@
 """The empirical steps: what breaks the model."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from proofmark.components.assessment.clean import run_clean
 from proofmark.components.assessment.stability import mark_stability
@@ -37,7 +38,7 @@ def sweep_all(run: Run, subject: Subject) -> list[Condition]:
     for_gpu = expects_gpu(run)
     attacks = [AttackShard.of(attack, subject, for_gpu) for attack in run.spec.all_attacks]
     perturbations = [PerturbationShard.of(entry, subject) for entry in run.spec.perturbations or ()]
-    jobs: list[Shard] = [shard for shards in (*attacks, *perturbations) for shard in shards]
+    jobs = list[Shard](chain(*attacks, *perturbations))
     with dispatched(run, jobs, subject=subject) as batch:
         clean = clean_baseline(subject)
         attacked = [one for each in attacks for one in attack_sweep(batch, each[0].title, each)]

@@ -34,6 +34,7 @@ def connect(store: str | None = None) -> MlflowClient:
     # MLflow's own default waits four minutes for a server that is down, on every call.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     configured = tracking_uri()
     with FileLock(home() / "mlflow.lock"):  # Runs that start together must not both create the store.
         return MlflowClient(store or configured)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import fields
 from io import BytesIO
+from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -13,7 +14,7 @@ from proofmark.components.condition import Condition
 from proofmark.components.shards.joining import inner
 
 Files = dict[str, bytes]
-_CLASSES = {one.__name__: one for one in (Condition, Attacked)}
+_CLASSES: dict[str, Any] = {one.__name__: one for one in (Condition, Attacked)}
 _BULK = ("examples", "arrays", "_parts")
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 import tarfile
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,9 +26,11 @@ from proofmark.conf.jobs.origins import Origins
 from proofmark.conf.jobs.shelf import Shelf
 from proofmark.conf.jobs.sweeps import AttackShard, CertificateShard
 from proofmark.conf.jobs.workspace import KEPT_DAYS, Workspace, abandoned
+from proofmark.conf.scale import ScaleSettings
 from proofmark.conf.spec_file import load_spec
 from proofmark.tasks.display import summary
 from proofmark.tasks.intake import check_format, load_model, prepare_data
+from proofmark.tasks.on_dask import Cluster
 from proofmark.tasks.run import Run
 
 
@@ -178,6 +181,11 @@ def test_smoothing_suits_a_gpu_and_a_small_proof_does_not(job):
             assert (part.alpha, part.notes) == (whole.alpha, whole.notes)
             columns = whole.rows.columns.drop("seconds", errors="ignore")
             pd.testing.assert_frame_equal(part.rows[columns], whole.rows[columns], atol=1e-6)
+
+
+def test_a_spec_alone_cannot_choose_a_scheduler():
+    with closing(Cluster(ScaleSettings(address="tcp://127.0.0.1:0"))) as cluster:
+        pytest.raises(InputError, lambda: cluster.runner).match("DASK_SCHEDULER_ADDRESS")
 
 
 def test_work_passes_from_an_ended_run_to_one_other_and_expires(tmp_path, monkeypatch):
