@@ -1,11 +1,12 @@
 PYTHON ?= python3
+DATA ?= ../shared/data
 BIN := $(CURDIR)/.venv/bin
 INSTALLED := .venv/.installed
 VIEW := build/view
 PEERS := eagerpy foolbox==3.3.4 pyautoattack==0.2.0 torchattacks==3.5.1 \
 	imagecorruptions imageio kornia kornia_rs lazy_loader opencv-python-headless scikit-image tifffile
 
-.PHONY: install demo test lint view peers generated
+.PHONY: install demo test lint view peers generated use-cases
 
 install: $(INSTALLED)
 
@@ -26,10 +27,15 @@ lint: install view
 	cd $(VIEW) && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p proofmark
 	cd $(VIEW) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 
+# docs/use-cases.md says what DATA holds. ONLY="text acasxu" runs some of them.
+use-cases: install
+	$(BIN)/python benchmarks/use_cases.py $(DATA) --only $(ONLY)
+
 # The files that the code describes. Tests say when one is outdated.
 generated: install
 	$(BIN)/proofmark schema > docs/spec.schema.json
 	$(BIN)/proofmark formats docs/schemas
+	$(BIN)/python -m proofmark.conf.method_table docs/methods.md
 
 # mypy and import-linter cannot follow setuptools' package-dir, so they read a tree of links.
 view:

@@ -119,9 +119,9 @@ def conclude(run: Run, before: Entry | None, entries: list[Entry]) -> Entry:
     """Compare the models, and make the run's own result and top folder those of the best."""
     after = [entry for entry in entries if entry is not before]
     chosen = max(after, key=_merit)
-    contenders = [_contender(run, entry, before, entry is chosen) for entry in after]
+    contenders = [_contender(run, entry, before, chosen) for entry in after]
     run.result.improvement = Improvement(
-        before=before and _contender(run, before, None, False), after=contenders, chosen=chosen.name
+        before=before and _contender(run, before, None, chosen), after=contenders, chosen=chosen.name
     )
     found, warnings = chosen.run.result, run.result.warnings
     for key in Result.model_fields.keys() - _OF_THE_RUN - {"improvement"}:
@@ -151,14 +151,15 @@ def _merit(entry: Entry) -> tuple[bool, bool, float, float, float]:
     )
 
 
-def _contender(run: Run, entry: Entry, before: Entry | None, chosen: bool) -> Contender:
+def _contender(run: Run, entry: Entry, before: Entry | None, chosen: Entry) -> Contender:
     result = entry.run.result
     return Contender(
         name=entry.name,
         figures=[*result.baseline, *result.measurements],
-        folder="." if chosen else result.folder.relative_to(run.result.folder).as_posix(),
+        folder="." if entry is chosen else result.folder.relative_to(run.result.folder).as_posix(),
         training=result.training,
-        meets=result.passed,
+        # A requirement that was not measured on this model is not met by it.
+        meets=result.passed and len(result.requirements) >= len(chosen.run.result.requirements),
         changes=[] if before is None else _changes(run, before.run.result, result),
     )
 

@@ -110,7 +110,7 @@ def test_an_onnx_model_can_be_trained_for_proofs(hardened, files):
 
 def test_an_own_architecture_needs_trust_and_python_data_no_files(files, tmp_path):
     (tmp_path / "nets.py").write_text(
-        "import torch\ndef net(shape, outputs): return torch.nn.Linear(shape[0], outputs)"
+        "from torch import nn\ndef net(shape, outputs): return nn.Linear(*shape, outputs)"
     )
     train, test = (tuple(np.load(files / f"{name}.npz").values()) for name in ("train", "test"))
     spec = {"train": {"method": "vanilla", "architecture": f"{tmp_path}/nets.py:net"}, "exports": "onnx"}
