@@ -12,6 +12,10 @@ EXAMPLES = Path(__file__).parents[1] / "conf" / "examples"
 USE_CASES = {
     "surface-inspection": ("magnetic_tile", "improve"),
     "acasxu": ("acasxu", "verify"),
+    "segmentation": ("tile_segmentation", "improve", "verify"),
+    "detection": ("coco_detection", "evaluate"),
+    "counting": ("coco_counting", "evaluate"),
+    "similarity": ("tile_similarity", "evaluate"),
     "forecasting": ("bike_sharing", "improve", "verify"),
     "text": ("sst2", "evaluate"),
 }

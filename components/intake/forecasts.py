@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from proofmark.components.data.dataset import Dataset, Target
 from proofmark.components.models.adapter import Adapter
@@ -34,6 +34,14 @@ def with_targets(subject: Subject, source: Source, adapter: Adapter, samples: Te
     return replace(
         subject, data=replace(data, targets=targets), problem=replace(subject.problem, targets=targets)
     )
+
+
+def in_forecast_shape(network: nn.Module, data: Dataset) -> nn.Module:
+    """For an export. Flat outputs are read step by step, so those that go by channel get their axes back."""
+    channels = {one.channel for one in data.targets}
+    if 1 < len(channels) < len(data.targets) and data.targets[0].channel == data.targets[1].channel:
+        return nn.Sequential(network, nn.Unflatten(1, (len(channels), len(data.targets) // len(channels))))
+    return network
 
 
 def _numbered(data: Dataset) -> tuple[Target, ...]:

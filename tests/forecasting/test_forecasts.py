@@ -13,6 +13,7 @@ from proofmark.components.assessment.metrics import measure, named
 from proofmark.components.assessment.outputs import by_output
 from proofmark.components.attacks.worst import worst_cases
 from proofmark.components.errors import InputError
+from proofmark.components.intake.forecasts import in_forecast_shape
 from proofmark.components.verification.certificates import certify
 
 ERRORS = [named("mae"), named("rmse")]
@@ -49,6 +50,13 @@ def test_errors_by_horizon_and_channel_in_any_layout(ramps, laid_out):
     answer, truth = subject.problem.depict(subject.model.scores(batch.x)[0], batch.y[0], subject.data)
     assert answer.channels == ("slow", "fast") and answer.forecast.tolist() == [[3.5] * 3, [30.5] * 3]
     assert truth.forecast.tolist() == [[4.5, 5.5, 6.5], [40.5, 50.5, 60.5]]
+
+
+def test_a_retrained_forecaster_keeps_its_layout(ramps):
+    content = {"data": ramps, "model": {"input_shape": [2, 4]}, "problem": "regression"}
+    _, before, _ = opened(Function(last_value), **content)
+    _, after, _ = opened(in_forecast_shape(before.model.module(), before.data), **content)
+    assert run_clean(after).rows["absolute_error"].mean() == 11
 
 
 def test_requirements_on_a_horizon(ramps):
