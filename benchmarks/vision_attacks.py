@@ -78,7 +78,10 @@ def detector_race(data: Path, images: int, eps: float = 2 / 255, steps: int = 10
     attack = ProjectedGradientDescent(estimator, eps=eps, eps_step=eps / 4, max_iter=steps, verbose=False)
     return subject, {
         f"ART PGD, {steps} steps": lambda: torch.from_numpy(attack.generate(x.numpy(), targets)),
-        **{f"pgd, {count} steps": partial(ours, subject, "pgd", eps=eps, steps=count) for count in (steps, steps // 3)},
+        **{
+            f"pgd, {count} steps": partial(ours, subject, "pgd", eps=eps, steps=count)
+            for count in (steps, steps // 3)
+        },
     }
 
 

@@ -120,12 +120,16 @@ class Cascade:
     def _wear_down(self, problem: Structured, how: Pass) -> None:
         """No sample is ever finished. Each loss gets a climb, and the worst input so far a fine one."""
         search, rows = self._search, self._search.open_rows
+        search.read(rows, search.region.centre[rows], problem.attack_loss, search.y[rows], how=how)
+        # Further on, a gradient also dies when nothing is left to break, which hides nothing.
+        blind = search.dead_gradient.clone()
         for loss in (*problem.losses, *problem.further_losses):
             self._climb(WEARING, rows, search.region.centre[rows], loss, search.y[rows], how)
         for loss in problem.losses:
             self._climb(Round(0.0, 50), rows, search.region.centre[rows], loss, search.y[rows], how)
         worst = search.points(search.ledger.points[rows.cpu()])
         self._climb(POLISH, rows, worst, problem.attack_loss, search.y[rows], _precise(how))
+        search.dead_gradient = blind
 
     def _duel(self, duels: _Duels, how: Pass) -> None:
         search, clean = self._search, self._search.clean_logits(_precise(how))

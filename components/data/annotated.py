@@ -38,6 +38,8 @@ def find_layout(paths: Sequence[Path], request: Request) -> Layout | None:
         return Layout("coco", tuple(filter(Path.is_dir, near)), path)
     if not all(map(Path.is_dir, paths)):
         return None
+    if settings.labels and problem in ("segmentation", "detection", "counting"):
+        raise InputError("data.labels is for .npy samples. With a folder, set data.masks or data.boxes.")
     if named := settings.masks or settings.boxes:
         if not named.exists():
             raise InputError(f"{named} does not exist.")

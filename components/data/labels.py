@@ -83,11 +83,16 @@ def match_outputs(data: Dataset, outputs: int, names: tuple[str, ...]) -> Datase
     return matched.noting({"Label → output": f"{listed(pairs, 20)} ({rule})"}, notes)
 
 
-def _output_of_each(data: Dataset, outputs: int, names: tuple[str, ...]) -> tuple[list[int], str]:
-    labels = data.classes
+def by_names(labels: Sequence[str], names: tuple[str, ...]) -> list[int]:
+    """The index of each label among a model's classes, or −1. Case does not matter."""
     known = {name.casefold(): index for index, name in enumerate(names)}
     known |= {name: index for index, name in enumerate(names)}
-    found = [known.get(label, known.get(label.casefold(), -1)) for label in labels]
+    return [known.get(label, known.get(label.casefold(), -1)) for label in labels]
+
+
+def _output_of_each(data: Dataset, outputs: int, names: tuple[str, ...]) -> tuple[list[int], str]:
+    labels = data.classes
+    found = by_names(labels, names)
     if -1 not in found:
         return found, "by name"
     are_indices = _all_whole(labels) and int(labels[0]) >= 0 and int(labels[-1]) < outputs

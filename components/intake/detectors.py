@@ -14,9 +14,10 @@ import torch
 from proofmark.components.data import limits
 from proofmark.components.data.boxes import padded
 from proofmark.components.data.dataset import Dataset, Truth
+from proofmark.components.data.labels import by_names
 from proofmark.components.errors import InputError
 from proofmark.components.intake.readings import box_outputs, formats, readings
-from proofmark.components.intake.trial import Fitted, Trial, by_names
+from proofmark.components.intake.trial import Fitted, Trial
 from proofmark.components.judge import Judge
 from proofmark.components.models.boxes import FINISHED, BoxHead, Reading
 from proofmark.components.models.guards import listed

@@ -36,14 +36,8 @@ def readings(trial: Trial, classes: int | None) -> list[Reading]:
         for reading in (_apart(trial, classes) if apart else _packed(trial, classes))
         if settings.box_scores in (None, reading.scoring)
         and settings.background in (None, reading.background)
+        and _fits_names(reading, trial)
     ]
-    if trial.names:  # A background that comes last may be named too.
-        found = [
-            one
-            for one in found
-            if one.classes(first) in (None, len(trial.names))
-            or (one.background == "last" and one.classes(first) == len(trial.names) - 1)
-        ]
     if not found:
         raise InputError(
             f"The model's outputs, {trial.shapes}, are not boxes with scores from 0 to 1"
@@ -51,6 +45,12 @@ def readings(trial: Trial, classes: int | None) -> list[Reading]:
             "and model.classes, and set model.output: logits if the scores are logits."
         )
     return [replace(one, units=settings.box_units or _units(trial, one)) for one in found]
+
+
+def _fits_names(reading: Reading, trial: Trial) -> bool:
+    """A background that comes last may be named too."""
+    count, named = reading.classes(trial.outputs[0]), len(trial.names)
+    return not named or count in (None, named, named - (reading.background == "last"))
 
 
 def formats(trial: Trial, reading: Reading) -> list[Reading]:

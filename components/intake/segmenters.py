@@ -9,9 +9,10 @@ from torch import Tensor
 
 from proofmark.components.data.array_files import DiskArray, scratch_file
 from proofmark.components.data.dataset import Dataset, Truth
+from proofmark.components.data.labels import by_names
 from proofmark.components.data.masks import highest_class
 from proofmark.components.errors import InputError
-from proofmark.components.intake.trial import Fitted, Trial, by_names
+from proofmark.components.intake.trial import Fitted, Trial
 from proofmark.components.judge import Judge
 from proofmark.components.models.guards import listed
 from proofmark.components.models.masks import Maps, MaskHead, Values
@@ -25,8 +26,12 @@ _CUSTOMARY = ("logits", "out", "masks", "mask")
 
 def looks_like_maps(outputs: Outputs, data: Dataset, settings: ModelSettings) -> bool:
     size = data.shape[1:]
-    named = (values for name, values in outputs.items() if settings.output_name in (None, name))
-    return min(size) > 1 and all(size in (values.shape[1:3], values.shape[1:][-2:]) for values in named)
+    named = [values for name, values in outputs.items() if settings.output_name in (None, name)]
+    return (
+        bool(named)
+        and min(size) > 1
+        and all(size in (values.shape[1:3], values.shape[1:][-2:]) for values in named)
+    )
 
 
 def read_segmenter(trial: Trial) -> Fitted:

@@ -80,10 +80,3 @@ class Trial:
             head(self.outputs[0]),
         )
         return conversion.model(random=not all(same(conversion.scores(self.x[:1]), first) for _ in range(2)))
-
-
-def by_names(labels: Iterable[str], names: tuple[str, ...]) -> list[int]:
-    """The index of each label among a model's classes."""
-    known = {name.casefold(): index for index, name in enumerate(names)}
-    known |= {name: index for index, name in enumerate(names)}
-    return [known.get(label, known.get(label.casefold(), -1)) for label in labels]
