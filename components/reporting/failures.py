@@ -138,7 +138,8 @@ def confusions(material: Material, most: int = 3) -> list[str]:
     """Under the most harmful conditions: which class most often turns into which."""
     if not (material.subject and material.conditions and "prediction" in material.conditions[0].rows):
         return []
-    names, sentences = dict(enumerate(material.subject.data.classes)) | {-1: "no answer"}, []
+    names = dict(enumerate(material.subject.data.classes)) | {-1: "no answer"}
+    sentences: list[str] = []
     for condition in (own[-1] for own in _causes(material) if own[-1].kind != "certificate"):
         rows = harmed(material.conditions[0], condition)
         if len(rows) and len(sentences) < most:

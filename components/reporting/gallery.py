@@ -189,7 +189,7 @@ def _cell(values: np.ndarray, features: list[Feature]) -> str:
 def _add_texts(exhibit: Exhibit, x: np.ndarray, changed: np.ndarray) -> None:
     texts = decode(np.stack([x, changed]))
     # Without its shortcut for common characters the matcher is exact, but takes quadratic time.
-    edits = SequenceMatcher(None, *texts, autojunk=len(texts[0]) > 1000).get_opcodes()
+    edits = SequenceMatcher(None, texts[0], texts[1], autojunk=len(texts[0]) > 1000).get_opcodes()
     for side, text in enumerate(texts):
         spans = [(text[ends[2 * side] : ends[2 * side + 1]], edit != "equal") for edit, *ends in edits]
         kept = [(_elided(piece), differs) for piece, differs in spans[: 2 * _MOST_CHANGES]]

@@ -75,7 +75,9 @@ class Record:
             if made
             else []
         )
-        return [*exported, *(one for one in self._result.inputs if one.role == "model")]
+        role = {"role": "model before"} if made else {}
+        given = [one.model_copy(update=role) for one in self._result.inputs if one.role == "model"]
+        return [*exported, *given]
 
     @property
     def model_name(self) -> str:

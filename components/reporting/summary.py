@@ -112,6 +112,9 @@ def harms(material: Material, brackets: Sequence[Bracket]) -> Iterator[str]:
     for one in material.measured("attack", "median_distance")[: not brackets]:
         distance = f"{one.value:.3g} in {wording.norm_name(one.norm)}"
         yield f"The median change that {wording.spoken(one.method)} needs for a wrong answer is {distance}."
+    for one in sorted(material.measured("attack", "target_rate"), key=badness)[-1:]:
+        share = wording.figure(one.value, one.metric)
+        yield f"Targeted {wording.condition_of(one)} reaches its class on {share} of the samples."
     for one in material.ranking[:1]:
         metric, value = wording.spoken(one.metric), wording.figure(one.value, one.metric)
         yield f"Of the disturbances tested, {wording.condition_of(one)} gives the worst {metric}: {value}."

@@ -118,6 +118,12 @@ def test_the_curve_of_minimum_norm_distances(five, tmp_path):
     assert curve[-1, 1] == 0 and "broke 4 of 4" in chart.note
 
 
+def test_a_targeted_attack_is_reported_but_is_no_worst_case(five, tmp_path):
+    page = Page(measured(tmp_path, five, attacks=[PGD | {"target": 0}]))
+    assert "Targeted PGD within L∞ 0.35 reaches its class on" in page.texts("answers")[0]
+    assert not page.all("bracket") and "PGD, targeted" in page.texts("attacks")[0]
+
+
 def test_for_an_error_the_bounds_change_sides(tmp_path):
     subject = subject_for(lambda x: 2 * x, [[0.5], [0.4]], problem=Regression())
     page = Page(measured(tmp_path, subject, attacks=[PGD | {"eps": 0.1}]))
