@@ -29,7 +29,10 @@ _NO_FILES = "A model or data from Python, or a file that was being changed, cann
 
 @contextmanager
 def dispatched(run: Run, jobs: Sequence[Job], **inputs: Any) -> Iterator[Batch]:
-    """Send off the jobs that belong elsewhere. The others are done when their result is asked for."""
+    """Send off the jobs that belong elsewhere. The others are done when their result is asked for.
+
+    Shards must be dispatched outside any task, whose arguments Prefect would send to Dask with each of them.
+    """
     with ExitStack() as ending:
         yield Batch(run, jobs, inputs, ending)
 

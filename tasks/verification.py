@@ -60,8 +60,12 @@ def _solve(batch: Batch, job: PropertyJob) -> PropertyRecord:
     return batch.result(job)
 
 
-@step("verification", "verification: {question.method} {question.norm}")
 def verify_samples(run: Run, subject: Subject, question: Certificate) -> list[Condition]:
     shards = CertificateShard.of(question, subject)
     with dispatched(run, shards, subject=subject) as batch:
-        return batch.conditions(shards)
+        return _certify(batch, shards[0].title, shards)
+
+
+@step("verification", "verification: {title}")
+def _certify(batch: Batch, title: str, shards: list[CertificateShard]) -> list[Condition]:
+    return batch.conditions(shards)
