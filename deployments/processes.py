@@ -41,7 +41,10 @@ class Service:
 
     @property
     def failure(self) -> Outage:
-        return Outage(f"{self.name} stopped." + (f" Its log is {self.log}." if self.log else ""))
+        if self.log is None:
+            return Outage(f"{self.name} stopped.")
+        last = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return Outage(f"{self.name} stopped. Its log, {self.log}, ends: {last[:300]}")
 
 
 class Launcher:
@@ -90,8 +93,8 @@ class Launcher:
             self._spawn(service)
             yield service.name
 
-    def stop(self, services: Sequence[Service]) -> None:
-        """With all that they started."""
+    def stop(self, services: Sequence[Service]) -> list[dict[str, str]]:
+        """With all that they started. Returns the environment of each process that it stopped."""
         marked = _marked(*(f"{self.token} {service.name}" for service in services))
         for process in marked:
             with suppress(psutil.Error):
@@ -100,6 +103,7 @@ class Launcher:
             with suppress(psutil.Error):
                 process.kill()
         self.services = [one for one in self.services if one not in services]
+        return [process.info["environ"] for process in marked]
 
     def _spawn(self, service: Service) -> None:
         service.starts.append(time.monotonic())

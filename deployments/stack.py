@@ -25,7 +25,7 @@ from proofmark.conf.stack import (
 )
 from proofmark.deployments import catalogue, janitor, servers
 from proofmark.deployments.processes import Launcher, launching
-from proofmark.deployments.workers import is_online, start_worker
+from proofmark.deployments.workers import is_online, start_worker, stop_workers
 from proofmark.tasks.leftovers import settle_dead_runs
 from proofmark.tasks.servers import prefect_server
 from proofmark.tasks.tracking import brief
@@ -82,7 +82,7 @@ def _serve(connection: Connection, options: Options, say: Say) -> None:
             _watch(launcher, say, janitor.tidy_prefect, janitor.tidy_mlflow, settle_dead_runs)
         finally:
             connection_file().unlink(missing_ok=True)
-            launcher.stop(workers)  # First, so that their runs can still tell the servers that they ended.
+            stop_workers(launcher, workers)  # While the servers can still be told.
 
 
 def deploy(gpu_limit: int | None) -> str:
@@ -104,9 +104,12 @@ def work(pool: str, connection: Path | None, limit: int | None, say: Say) -> Non
                 "No MLflow server is set, so results stay on this machine. Set MLFLOW_TRACKING_URI to share them."
             )
         catalogue.create_pools(None)
-        start_worker(launcher, pool, settings, limit, log=False)
+        worker = start_worker(launcher, pool, settings, limit, log=False)
         os.environ.update(settings)
-        _watch(launcher, say, settle_dead_runs)
+        try:
+            _watch(launcher, say, settle_dead_runs)
+        finally:
+            stop_workers(launcher, [worker])
 
 
 @contextmanager
@@ -137,6 +140,7 @@ def _deploy(launcher: Launcher, settings: dict[str, str], gpu_limit: int | None)
 
 
 def _watch(launcher: Launcher, say: Say, *chores: Callable[[], None]) -> None:
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     failing: set[Callable[[], None]] = set()
     for second in itertools.count(1):
         time.sleep(1)

@@ -2,15 +2,19 @@
 
 import secrets
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from uuid import UUID
 
 from prefect import get_client
+from prefect.settings import temporary_settings
 
 from proofmark.components.cores import cores
 from proofmark.conf.home import home
 from proofmark.deployments.processes import Launcher, Service
 from proofmark.deployments.servers import answers, unless_set
+from proofmark.tasks.leftovers import crash_run, settle_dead_runs
 
 _DEFAULTS = {
     "PREFECT_WORKER_QUERY_SECONDS": "2",
@@ -39,3 +43,12 @@ def is_online(worker: Service) -> bool:
     pool = worker.arguments[worker.arguments.index("--pool") + 1]
     with get_client(sync_client=True) as client:
         return any(one.name == worker.arguments[-1] for one in client.read_workers_for_work_pool(pool))
+
+
+def stop_workers(launcher: Launcher, workers: Sequence[Service]) -> None:
+    """A worker that is told to stop ends its runs' processes, but leaves the runs Running."""
+    runs = {one.get("PREFECT__FLOW_RUN_ID") for one in launcher.stop(workers)}
+    with suppress(Exception), temporary_settings({"client.max_retries": 1}):  # The server may be down.
+        for run in filter(None, runs):
+            crash_run(UUID(run))
+        settle_dead_runs()

@@ -48,7 +48,9 @@ def audit(
                 subject = open_subject(run, source, data)
                 select_verifiers(run, subject)
                 conditions = attack(run, Intake(run, source, subject, trust_code, data))
-            conditions = prove(run, subject, conditions, properties)
+            conditions = steps.count_counterexamples(
+                run, subject, prove(run, subject, conditions, properties)
+            )
             assess(run, subject, conditions, ("attack", "perturbation", "study", "certificate"))
             steps.check_soundness(run, conditions)
             steps.compare(run, baseline, rebaseline)

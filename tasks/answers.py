@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from proofmark.components.errors import InputError
 from proofmark.components.plugins import trusting
+from proofmark.components.training.trainer import Trainer
 from proofmark.conf import forms as form
 from proofmark.conf.forms import NONE, Content
 from proofmark.conf.presets import training_budget
@@ -58,6 +59,9 @@ class Answers:
         certifies = self.verifier != NONE and bool(content.get("data", {}).get("path"))
         if self.architecture != NONE and not self.trainers:
             raise InputError("trainers: choose at least one for the architecture.")
+        if certifies and self.trainers and not any(Trainer.named(one).certifies for one in self.trainers):
+            able = [name for name, one in Trainer.registered().items() if one.certifies]
+            raise InputError(f"verifier: improve verifies only models of these trainers: {', '.join(able)}.")
         architecture = None if self.architecture == NONE else self.architecture
         budgets: Sequence[float | str] = form.budgets_in(self.budgets)
         chosen: Content = {}

@@ -70,7 +70,10 @@ class Stack:
         return self.api.get(path).raise_for_status().json()
 
     def post(self, path, /, **body):
-        return self.api.post(path, json=body).raise_for_status().json()
+        """On a busy machine SQLite may be locked, and Prefect's own client also asks again."""
+        while (answer := self.api.post(path, json=body)).status_code == 503:
+            time.sleep(0.5)
+        return answer.raise_for_status().json()
 
     def start(self, deployment, **parameters):
         """Start `flow/deployment` as its form would, and return the run's id."""

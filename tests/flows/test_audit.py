@@ -1,6 +1,7 @@
 """Audits of the threshold model, whose every figure is known, on the running stack."""
 
 import json
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,9 +10,13 @@ from threshold_file import save_grid, save_threshold
 
 import proofmark
 from proofmark.components.assessment.requirements import Judgement
+from proofmark.components.attacks.attack import Attack
 from proofmark.components.errors import InputError, SoundnessError
 from proofmark.components.reporting.junit import write_junit
 from proofmark.components.reporting.result import Result
+from proofmark.components.reporting.stored import read_spec
+from proofmark.conf.spec_file import load_spec, save_spec
+from proofmark.tasks.audit import keep_suite
 from proofmark.tasks.baselines import AuditHistory
 
 pytestmark = pytest.mark.xdist_group("stack")
@@ -117,6 +122,26 @@ def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(stack, spe
     assert verdicts(proofmark.audit(spec)) == {"comparable with the baseline": "undetermined"}
 
 
+def test_the_verifiers_counterexamples_count_in_the_worst_case(spec, tmp_path, monkeypatch):
+    """The attack is made to find nothing. The true accuracy within 0.05 is 0.9, and within 0.1 it is 0.8."""
+    monkeypatch.setattr(Attack.named("fgsm"), "run", lambda *_: None)
+    monkeypatch.setattr("proofmark.components.condition.MAX_EXAMPLES", 6)
+    save_grid(tmp_path / "grid.npz", 40)
+    result = proofmark.audit(
+        spec
+        | {
+            "attacks": [{"method": "fgsm", "eps": [0.01, 0.05, 0.1]}],
+            "certificates": [{"method": "auto", "eps": [0.05, 0.1]}],
+            "requirements": [{"level": 0.1, "at_least": 0.91}],
+            "dossier": {"vnnlib_files": 0},
+        }
+    )
+    values = {
+        name: [one.value for one in result.measurements if one.method == name] for name in ("fgsm", "worst")
+    }
+    assert values == {"fgsm": [1, 1, 1], "worst": [1, 0.9, 0.8]} and result.verdict == "does not meet"
+
+
 def test_a_sample_both_proven_and_broken_fails_the_audit(stack, spec, monkeypatch, tmp_path):
     from proofmark.flows import audit as flow
 
@@ -145,6 +170,19 @@ def test_ci_gets_exit_code_1_and_a_junit_file(stack, spec, command, tmp_path):
 
     assert command("audit", "gone.yaml", "--junit", "ci/audit.xml", env=stack.env).returncode == 2
     assert "gone.yaml" in ElementTree.parse(tmp_path / "ci" / "audit.xml").find(".//error").get("message")
+
+
+def test_a_spec_without_methods_keeps_the_suite_that_the_baseline_chose(threshold_files, tmp_path):
+    chosen = threshold_files | {
+        "data": threshold_files["data"] | {"sample": 4},
+        "attacks": [{"eps": 0.3}],
+        "perturbations": [{"method": "gaussian_noise", "levels": 0.2}],
+        "constraints": {"budget": {"0": 0.25}},
+    }
+    save_spec(load_spec(chosen), tmp_path / "spec.yaml")
+    run = SimpleNamespace(spec=load_spec(threshold_files))
+    keep_suite(run, SimpleNamespace(spec=read_spec(tmp_path), result=SimpleNamespace(baseline=["clean"])))
+    assert run.spec == load_spec(chosen)
 
 
 def test_junit_keeps_any_name_as_text_and_fails_what_is_undetermined(tmp_path):

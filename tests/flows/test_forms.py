@@ -44,7 +44,7 @@ def test_choices_and_further_settings_become_the_spec(files):
     settings = {
         "attacks.pgd.steps": "7",
         "train.epochs": "2",
-        "train.trades.name": "mine",
+        "train.certified.name": "mine",
         "model.input_range": "[0, 1]",
     }
     chosen = Answers(
@@ -52,7 +52,7 @@ def test_choices_and_further_settings_become_the_spec(files):
         attacks=["fgsm", "pgd"],
         budgets="2 / 255, 0.1 0.2",
         verifier="crown",
-        trainers=["pgd", "trades"],
+        trainers=["pgd", "certified"],
         architecture="mlp",
         exports=["onnx"],
         samples=30,

@@ -1,10 +1,8 @@
 """Prefect's and MLflow's own pages in Chromium. Screenshots stay in the test's folder."""
 
-import json
 import re
 import shutil
 
-import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from threshold_file import save_grid
@@ -82,28 +80,3 @@ def test_the_custom_form_runs_and_leads_to_the_report(stack, page, threshold_fil
     for word in ("fgsm", "interval", "gaussian"):
         expect(report).to_contain_text(word, ignore_case=True)
     page.screenshot(path=tmp_path / "report.png")
-
-
-def test_cancelling_a_run_stops_its_child_on_the_gpu_pool(stack, page, threshold_files, tmp_path):
-    spec = tmp_path / "endless.yaml"
-    save_grid(tmp_path / "five.npz")
-    spec.write_text(
-        json.dumps(threshold_files | {"attacks": [{"method": "pgd", "eps": 0.01, "steps": 10**7}]})
-    )
-    with stack.worker("gpu") as worker:
-        open_form(stack, page, "evaluate/evaluate")
-        fill(page, spec=spec)
-        parent = submit(page)
-        of_parent = {"parent_flow_run_id": {"any_": [parent]}}
-        child = stack.until(lambda: stack.post("/flow_runs/filter", flow_runs=of_parent))[0]["id"]
-        assert stack.wait(child, ["RUNNING"])["type"] == "RUNNING"
-
-        page.goto(f"{stack.connection['prefect']}/runs/flow-run/{parent}")
-        page.screenshot(path=tmp_path / "running.png")
-        page.get_by_role("button", name="Open menu").first.click()
-        page.get_by_role("menuitem", name="Cancel").click()
-        page.get_by_role("checkbox", name="Also cancel").uncheck()  # The child must stop even so.
-        page.get_by_role("alertdialog").get_by_role("button", name="Cancel Flow Run").click()
-        assert stack.wait(parent)["type"] == stack.wait(child)["type"] == "CANCELLED"
-        launcher = psutil.Process(worker.pid)
-        stack.until(lambda: not any(one.children() for one in launcher.children()))

@@ -2,11 +2,12 @@
 
 import os
 import signal
+import sqlite3
 import stat
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -41,6 +42,13 @@ def sleeper():
 
 def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+
+
+def deploy_sleeper(stack, folder):
+    (folder / "sleeper.py").write_text(SLEEPER)
+    like = stack.get("/deployments/name/evaluate/evaluate")
+    shared = {key: like[key] for key in ("flow_id", "tags", "work_pool_name", "job_variables")}
+    stack.post("/deployments/", name="sleeper", path=str(folder), entrypoint="sleeper.py:sleeper", **shared)
 
 
 def still_alive(processes):
@@ -113,10 +121,7 @@ def test_schedules_are_added_listed_and_removed(beside_stack, tmp_path):
 
 def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(stack, tmp_path):
     """The flow leaves no note on this machine, as if it ran on another. The automation's wait is cut to 10 s."""
-    (tmp_path / "sleeper.py").write_text(SLEEPER)
-    like = stack.get("/deployments/name/evaluate/evaluate")
-    shared = {key: like[key] for key in ("flow_id", "tags", "work_pool_name", "job_variables")}
-    stack.post("/deployments/", name="sleeper", path=str(tmp_path), entrypoint="sleeper.py:sleeper", **shared)
+    deploy_sleeper(stack, tmp_path)
     (automation,) = stack.post("/automations/filter", automations={"name": {"any_": [DEAD_RUNS.name]}})
 
     def wait_for(seconds):
@@ -146,13 +151,14 @@ def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(stack, tmp_
 
 
 def test_the_temporary_server_has_a_password_and_outlasts_ctrl_c_just_long_enough(tmp_path):
-    (tmp_path / "sleeper.py").write_text(f"{SLEEPER}\nsleeper()")
+    (tmp_path / "sleeper.py").write_text(
+        f"{SLEEPER}\nimport signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\nsleeper()"
+    )
     script = subprocess.Popen(
         [sys.executable, tmp_path / "sleeper.py"],
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     with script:
         try:
@@ -197,7 +203,7 @@ def test_it_survives_sigkill_and_comes_back_with_logins(beside_stack, tmp_path, 
     alone = offline.create_experiment("made without it", (stack.home / "artifacts").as_uri())
     written = [log_file(offline, experiment) for experiment in (served, alone)]
 
-    stack.up("--host", "127.0.0.1", "--no-cpu-worker", "--no-gpu-worker")
+    stack.up("--host", "127.0.0.1", "--no-gpu-worker")
     search = f"{stack.connection['mlflow']}/api/2.0/mlflow/experiments/search?max_results=1"
     assert (httpx.get(search).status_code, httpx.get(search, auth=stack.login).status_code) == (401, 200)
     assert httpx.post(f"{stack.connection['prefect']}/api/flow_runs/filter").status_code == 401
@@ -206,5 +212,12 @@ def test_it_survives_sigkill_and_comes_back_with_logins(beside_stack, tmp_path, 
     online = MlflowClient(tracking_uri())
     assert [read_file(online, run_id) for run_id in (*written, log_file(online, alone))] == ["kept"] * 3
 
+    deploy_sleeper(stack, tmp_path)
+    run = stack.start("evaluate/sleeper")
+    stack.wait(run, ["RUNNING"])
     processes = stack.processes()
     assert stack.stop() == 0 and not still_alive(processes) and not stack.connection_file.exists()
+    with closing(sqlite3.connect(stack.home / "prefect" / "prefect.db")) as records:
+        assert records.execute("SELECT state_type FROM flow_run WHERE id = ?", [run]).fetchall() == [
+            ("CRASHED",)
+        ]
