@@ -1,8 +1,8 @@
 """Digests of the code that a result depends on."""
 
 import secrets
-import site
 import sys
+import sysconfig
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
@@ -48,16 +48,20 @@ def _sources(files: Iterable[Path]) -> str:
 
 
 def _users_files() -> list[Path]:
-    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
-    files = (
+    files = {
         vars(module).get("__file__")
         for name, module in list(sys.modules.items())
         if not name.startswith("proofmark") and hasattr(module, "__dict__")
-    )
-    own = {Path(file) for file in files if isinstance(file, str) and not file.startswith(installed)}
+    }
+    own = (Path(file) for file in files if isinstance(file, str) and not _is_installed(file))
     return [file for file in own if file.is_file()]
 
 
+def _is_installed(file: str) -> bool:
+    return "-packages/" in file or file.startswith(_PYTHONS_OWN)
+
+
+_PYTHONS_OWN = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
 # Taken on import, since the files may be replaced under a running process.
 _OURS = [_package("proofmark.components"), _package("proofmark.conf")]
-_LIBRARIES = sorted(found.name for folder in sys.path for found in Path(folder).glob("*.dist-info"))
+_LIBRARIES = sorted({found.name for folder in sys.path for found in Path(folder).glob("*.dist-info")})

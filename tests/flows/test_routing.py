@@ -54,7 +54,7 @@ def worker(shared_stack):
     shared_stack.until(lambda: not shared_stack.online("gpu"))
 
 
-def test_a_cancelled_run_stops_its_child_and_the_next_goes_on(stack, worker, job, tmp_path):
+def test_a_cancelled_run_stops_its_child_and_a_whole_one_equals_a_local_run(stack, worker, job, tmp_path):
     job.hold()
     parent = start_on_cpu_pool(stack, job, tmp_path / "run")
     held = stack.until(job.held_process)
@@ -65,14 +65,12 @@ def test_a_cancelled_run_stops_its_child_and_the_next_goes_on(stack, worker, job
     assert stack.wait(parent)["type"] == stack.wait(child["id"])["type"] == "CANCELLED"
     stack.until(lambda: not psutil.pid_exists(held))
     job.release()
-    job.take_starts()
 
     result = Started(stack, job.spec(device="auto"), tmp_path / "run").result()
-    assert job.take_starts() == STARTS[2:]
     assert evidence(tmp_path / "run") == undisturbed(stack)
     assert "The gpu worker has no GPU, so its work ran on its CPU." in result["warnings"]
     tags = stack.mlflow.get_run(result["mlflow_run_id"]).data.tags
-    assert tags["proofmark.jobs.here"] == "4"  # The perturbation's.
+    assert tags["proofmark.jobs.gpu pool"] == tags["proofmark.jobs.here"] == "4"  # The attack; the noise.
 
     stored = stack.mlflow.search_runs([stack.mlflow.get_experiment_by_name("proofmark-jobs").experiment_id])
     digests = [one.data.tags["sha256"] for one in stored]  # No order is left.
