@@ -24,9 +24,11 @@ from proofmark.tasks.exchange import store_inputs
 if TYPE_CHECKING:
     from proofmark.tasks.run import Run
 
-_LOCAL_CONFIG: dict[str, Any] = {
+_CONFIG: dict[str, Any] = {
     # Dask's own would leak into this process, and make the allocator several times slower.
     "distributed.nanny.pre-spawn-environ": {},
+    # A scheduler reads nothing while it imports torch, for its first task.
+    "distributed.comm.timeouts.tcp": "300s",
 }
 
 
@@ -41,9 +43,11 @@ class Cluster:
     def runner(self) -> Any:
         if self._runner is None:
             try:
+                import dask
                 from prefect_dask import DaskTaskRunner
             except ImportError as error:
                 raise InputError("The spec's scale needs Dask: pip install 'proofmark[dask]'.") from error
+            self._ending.enter_context(dask.config.set(_CONFIG))
             self._runner = (self._join if self._scale.address else self._start)(DaskTaskRunner)
         return self._runner
 
@@ -66,9 +70,6 @@ class Cluster:
         return runner
 
     def _start(self, make: Any) -> Any:
-        import dask
-
-        self._ending.enter_context(dask.config.set(_LOCAL_CONFIG))
         options = {
             "n_workers": self._scale.workers,
             "threads_per_worker": 1,
