@@ -44,6 +44,8 @@ class _Site:
     """Those to try next, without end."""
     gain: float = -torch.inf
     best: Typo | None = None
+    left: int = 0
+    """How many more tries of this edit can bring a new typo."""
 
 
 class _Draft(NamedTuple):
@@ -76,6 +78,8 @@ class Hunt:
     def one_more_edit(self) -> Queries:
         """First every site once, or later the best pairs of what is known. Then more typos where it pays."""
         self._found, first = {}, self._beam[0]
+        for site in self._sites:
+            site.left = self._most_typos(site)
         opening = self._known_moves() if first.typos else self._next_at(self._sites, first)
         yield from self._ask(opening)
         parent = min(self._found.values(), key=_margin, default=first).parent or first
@@ -111,12 +115,13 @@ class Hunt:
         """A site's share of the tries falls with its rank."""
         ranked = sorted(self._sites, key=lambda site: -site.gain)
         turns = (
-            zip(range(rank, rank * self._most_typos(site) + 1, rank), repeat(rank))
-            for rank, site in enumerate(ranked, 1)
+            zip(range(rank, rank * site.left + 1, rank), repeat(rank)) for rank, site in enumerate(ranked, 1)
         )
         return self._next_at([ranked[rank - 1] for _, rank in islice(merge(*turns), max(count, 0))], parent)
 
     def _next_at(self, sites: list[_Site], parent: _Draft) -> list[_Move]:
+        for site in sites:
+            site.left -= 1
         moves = ((parent, site, next(site.typos)) for site in sites)
         return [move for move in moves if not any(map(move[2].clashes, parent.typos))]
 

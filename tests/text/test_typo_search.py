@@ -77,6 +77,17 @@ def test_with_enough_tries_every_single_edit_is_tried():
     assert 0 < sum(exact) < len(exact)
 
 
+def test_that_also_holds_for_the_last_word_of_a_long_sentence():
+    asked, sentence = set(), "so " * 24 + "unmistakable"
+
+    def listening(sentences):
+        asked.update(sentences)
+        return keywords(sentences, bias=9)
+
+    search(listening, [sentence], [1], eps=1, tries=1000)
+    assert asked == set(one_edit_from(sentence))
+
+
 def test_the_judge_counts_edits_as_a_search_over_them_does():
     reached, frontier = {"abc": 0}, {"abc"}
     for edits in (1, 2, 3):
