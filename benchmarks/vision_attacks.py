@@ -80,7 +80,7 @@ def detector_race(data: Path, images: int, eps: float = 2 / 255, steps: int = 10
         f"ART PGD, {steps} steps": lambda: torch.from_numpy(attack.generate(x.numpy(), targets)),
         **{
             f"pgd, {count} steps": partial(ours, subject, "pgd", eps=eps, steps=count)
-            for count in (steps, steps // 3)
+            for count in (steps, steps // 2)
         },
     }
 

@@ -14,8 +14,10 @@ from proofmark.components.attacks.ascent import Loss, Reading
 from proofmark.components.attacks.passes import Passes, has_fast_half, in_half
 from proofmark.components.attacks.region import unit
 from proofmark.components.attacks.tape import Network, record
+from proofmark.components.data.dataset import Batch
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.straight_through import straight_through
+from proofmark.components.problems.detection import Detection
 from proofmark.components.problems.structured import Structured
 from proofmark.components.subject import Subject
 
@@ -31,6 +33,8 @@ _WORTH_HALVING = 2**15
 """Bytes of activations per sample, below which casting costs more than it saves."""
 _LEAST_COSINE = 0.9
 _NOISE_FACTOR = 2
+_FOR_DETECTORS = 2**24, 0.2
+"""The last two for a detector. A deep one's gradient is mostly noise that no step can use, even in float32."""
 
 # onnx2pytorch trips this deprecation in torch on every pass.
 warnings.filterwarnings("ignore", "Using a non-tuple sequence for multidimensional indexing")
@@ -42,6 +46,8 @@ class Surrogate:
     def __init__(self, subject: Subject, allow_half: bool = True) -> None:
         self.subject, self._allow_half = subject, allow_half
         self.notes: set[str] = set()
+        self._detects = isinstance(getattr(subject.problem, "detector", subject.problem), Detection)
+        self._probed: dict[Passes, Reading] = {}
         keep_freed_memory()
 
     def read(self, points: Tensor, loss: Loss, goals: Tensor, with_gradient: bool, how: Pass) -> Reading:
@@ -100,15 +106,16 @@ class Surrogate:
         return _cosine(*readings) < 0.999
 
     @cached_property
+    def _batch(self) -> Batch:
+        data = self.subject.data
+        dear = isinstance(self.subject.problem, Structured) and prod(data.shape) > 2**14
+        count = (2 if self._detects else _FEW_PROBES) if dear else _PROBES
+        return data.batch(torch.arange(count).remainder(len(data)).numpy())
+
+    @cached_property
     def _x(self) -> Tensor:
         """Real samples, moved a little, since flat backgrounds make pooling ties that split gradients at will."""
-        data = self.subject.data
-        count = (
-            _FEW_PROBES
-            if isinstance(self.subject.problem, Structured) and prod(data.shape) > 2**14
-            else _PROBES
-        )
-        x = data.batch(torch.arange(count).remainder(len(data)).numpy()).x
+        data, x = self.subject.data, self._batch.x
         share = 1e-2 * torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
         return (
             torch.lerp(x, x.mean().expand_as(x), share).to(self.subject.device)
@@ -136,7 +143,8 @@ class Surrogate:
     def _fastest(self, network: Network, tolerance: float) -> Passes:
         """The network's tape if that agrees with it, to this share of its outputs; else the network itself."""
         plain = Passes(network, self._x)
-        if self.subject.model.random:
+        # What a detector computes may depend on how many boxes it finds, which a tape would freeze.
+        if self.subject.model.random or self._detects:
             return plain
         try:
             example = self._x[:2].clone(memory_format=torch.channels_last if self._x.ndim == 4 else None)
@@ -161,12 +169,14 @@ class Surrogate:
     def _half(self) -> tuple[Passes, float]:
         subject, exact = self.subject, self._exact
         # Columns and sensors may hold large offsets, beside which half precision loses a change entirely.
-        suited = subject.data.kind == "image" and not subject.problem.graded and not subject.model.random
+        suited = (
+            subject.data.kind == "image"
+            and (self._detects or not subject.problem.graded)
+            and not subject.model.random
+        )
+        worth, least = _FOR_DETECTORS if self._detects else (_WORTH_HALVING, _LEAST_COSINE)
         if not (
-            self._allow_half
-            and suited
-            and exact.sample_bytes >= _WORTH_HALVING
-            and has_fast_half(self._x.device)
+            self._allow_half and suited and exact.sample_bytes >= worth and has_fast_half(self._x.device)
         ):
             return exact, 0.0
         try:
@@ -176,17 +186,18 @@ class Surrogate:
             return exact, 0.0
         error = found.outputs - expected.outputs
         noise = _NOISE_FACTOR * float((error.amax(1) - error.amin(1)).max())
-        return (
-            (half, noise)
-            if _cosine(found, expected) >= _LEAST_COSINE and 0 < noise < torch.inf
-            else (exact, 0.0)
-        )
+        return (half, noise) if _cosine(found, expected) >= least and 0 < noise < torch.inf else (exact, 0.0)
 
     def _probe(self, passes: Passes) -> Reading:
         def contrast(outputs: Tensor, _: Tensor) -> Tensor:
             return outputs[:, -1] - (outputs.mean(1) if outputs.shape[1] > 1 else 0)
 
-        return passes.read(self._x, contrast, self._x, True)
+        if not self._detects or self.subject.model.random:
+            return passes.read(self._x, contrast, self._x, True)
+        if passes not in self._probed:
+            y = self._batch.y.to(self._x.device)
+            self._probed[passes] = passes.read(self._x, self.subject.problem.attack_loss, y, True)
+        return self._probed[passes]
 
 
 def _gradients(reading: Reading) -> Tensor:

@@ -21,7 +21,8 @@ PER_CLASS, PER_IMAGE = 100, 300
 _BEFORE_SUPPRESSION = 5000
 _NEAR = 0.4
 """The IoU from which a candidate is taken to be about an object, since its box can still move."""
-_RAISED = 100
+_RAISED, _RAISING = 100, 0.05
+"""How many candidates are raised, and their weight. A larger one also raises those on true objects."""
 _STILL_RANKS = 4.0
 """How many logits below the threshold a lost object's box goes on helping the precision."""
 
@@ -122,7 +123,7 @@ class Detection(Structured):
         elsewhere = counted & (near.amax(2) < _NEAR)
         # A candidate on an object may yet become a false box, so it counts as one that is far from it.
         raised = overturned(lead).where(elsewhere, overturned(lead.new_tensor(-20.0)))
-        return inventing * raised.topk(min(_RAISED, raised.shape[1])).values.sum(1) * 0.2 - hiding * held
+        return inventing * raised.topk(min(_RAISED, raised.shape[1])).values.sum(1) * _RAISING - hiding * held
 
     @property
     def further_losses(self) -> tuple[Loss, ...]:
