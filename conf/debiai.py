@@ -12,7 +12,7 @@ def _server(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.query:
         raise ValueError("expected the server's address, such as http://127.0.0.1:3000")
-    if parts.username:
+    if "@" in parts.netloc:
         raise ValueError("the address is saved with the run, so put the login in ~/.netrc instead")
     return parts._replace(fragment="").geturl()
 

@@ -14,8 +14,19 @@ def _listed(section: Any) -> Any:
     if isinstance(section, list | tuple):
         return section
     if not isinstance(section, dict) or not isinstance(section.get("method"), list):
-        return [section]
-    return [section | (one if isinstance(one, dict) else {"method": one}) for one in section["method"]]
+        return [] if section is None else [section]
+    entries = [one if isinstance(one, dict) else {"method": one} for one in section["method"]]
+    keys = [_keys_of(one.get("method")) for one in entries]
+    # A key such as `steps` goes to the methods that have it. One that none has stays, to be refused.
+    unknown = section.keys() - set().union(*keys)
+    return [
+        {key: value for key, value in section.items() if key in own or key in unknown} | one
+        for one, own in zip(entries, keys, strict=True)
+    ]
+
+
+def _keys_of(method: object) -> set[str]:
+    return set(Trainer.registered().get(str(method).lower(), Trainer).model_fields)
 
 
 def _comparable(trainers: tuple[Trainer, ...]) -> tuple[Trainer, ...]:

@@ -8,8 +8,10 @@ from proofmark.components.comparison.ranking import Ranking
 from proofmark.components.comparison.runs import compare_runs
 from proofmark.components.errors import InputError, suggest
 from proofmark.components.plugins import trusting
+from proofmark.components.replay.changes import check_folder
+from proofmark.components.replay.findings import Replay
 from proofmark.components.reporting.folder import staged
-from proofmark.components.reporting.stored import StoredRun
+from proofmark.components.reporting.stored import TABLE, StoredRun
 
 
 def compare(
@@ -22,6 +24,8 @@ def compare(
     if len(folders) < 2:
         raise InputError("Give two or more run folders to compare.")
     runs = [StoredRun.open(Path(folder)) for folder in folders]
+    for run in runs:
+        _require_unchanged(run)
     methods = {one.method for run in runs for one in (*run.result.baseline, *run.result.measurements)}
     for name in sorted(set(only) - methods):
         raise InputError(f"No run measured '{name}'. {suggest(name, methods)}")
@@ -39,3 +43,11 @@ def compare(
         with staged(Path(out)) as draft:
             write_comparison(ranking, draft)
     return ranking
+
+
+def _require_unchanged(run: StoredRun) -> None:
+    """In what a comparison reads: the figures, the table behind them, and the settings."""
+    found = Replay()
+    check_folder(found, run, only=(TABLE,))
+    for change in found.changes.values():
+        raise InputError(f"{run.folder} is not as it was written, so it is not ranked. {change}")

@@ -18,14 +18,17 @@ from proofmark.components.replay.findings import Fault, Replay
 from proofmark.components.replay.goals import OF_THE_MODEL, DossierReplay
 from proofmark.components.replay.measurements import Bench, replay_measurements
 from proofmark.components.replay.properties import Proving, replay_property
+from proofmark.components.replay.requirements import replay_requirements
 from proofmark.components.reporting.folder import staged
 from proofmark.components.reporting.measured import Measured, models_of
 from proofmark.components.reporting.originals import ORIGINALS, Originals, layout_of, open_originals
 from proofmark.components.reporting.stored import TABLE, StoredRun
+from proofmark.components.training.export import PROGRAM_FILE, WEIGHTS_FILE
 from proofmark.components.verification.vnnlib import read_vnnlib
 from proofmark.conf.reopen import Reopener, load_plugins
 
 _SAVED_SAMPLES = ("data.json", "index.npy", "layout.npy", "x.npy", "y.npy")
+_OF_A_STUDY = (TABLE, "spec:studies", "spec:perturbations", "spec:problem", "spec:tolerance", "spec:metrics")
 
 
 def replay(
@@ -75,6 +78,7 @@ class _Replayer:
         for model in models_of(run.result):
             self._measurements(model)
         self._the_rest()
+        replay_requirements(found, run)
         if RESULT in found.changes and not found.faults:
             found.faults = [
                 Fault(name, "stale", found.changes[RESULT], n) for name, n in found.results.items()
@@ -175,12 +179,8 @@ class _Replayer:
         """Results that have nothing to replay, and so only go stale."""
         result, found = self.run.result, self.found
         inputs = [f"input:{one.role}" for one in result.inputs if one.role != "property"]
-        shared = [*inputs, "spec:model", "spec:data", "spec:seed", "spec:constraints"]
+        shared = [*inputs, "spec:model", "spec:data", "spec:seed", "spec:constraints", result.model_file]
         for study in result.studies:
-            found.stands(
-                f"study {study.name}", [*shared, TABLE, "spec:studies", "spec:perturbations", *study.files]
-            )
+            found.stands(f"study {study.name}", [*shared, *_OF_A_STUDY, *study.files])
         if result.training:
-            found.stands("training", [*shared, "spec:train", result.model_file])
-        if "spec:requirements" in found.changes:
-            found.stands("the verdicts on the requirements", ["spec:requirements"])
+            found.stands("training", [*shared, "spec:train", PROGRAM_FILE, WEIGHTS_FILE])

@@ -59,9 +59,11 @@ def train_and_measure(run: Run, trainer: Trainer, materials: Materials, trust_co
         conditions += [
             one for question in spec.certificates for one in verify_samples(own, subject, question)
         ]
+    # A model without certificates must not win by escaping the requirements that another is held to.
+    if any(one.certifies for one in run.spec.train):
         kinds.append("certificate")
     assess(own, subject, conditions, tuple(kinds))
-    return Entry(trainer.label, own, subject, conditions, trainer.eps or 0.0)
+    return Entry(trainer.label, own, subject, conditions, (trainer.eps or 0.0) * trainer.hardens_at_eps)
 
 
 def measure_before(
@@ -127,6 +129,7 @@ def conclude(run: Run, before: Entry | None, entries: list[Entry]) -> Entry:
     for key in Result.model_fields.keys() - _OF_THE_RUN - {"improvement"}:
         setattr(run.result, key, getattr(found, key))
     run.result.inputs += [one for one in found.inputs if one not in run.result.inputs]
+    run.result.selection += [one for one in found.selection if one not in run.result.selection]
     run.result.warnings = warnings + found.warnings
     for entry in after:
         assert entry.run.result.training is not None

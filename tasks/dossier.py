@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from proofmark.components.assessment.requirements import Judgement, Verdict
 from proofmark.components.condition import Condition
 from proofmark.components.dossier.certificates import file_certificates
 from proofmark.components.dossier.closing import close
 from proofmark.components.dossier.filing import Filing
-from proofmark.components.dossier.properties import file_property
+from proofmark.components.dossier.properties import file_property, judgement_of
 from proofmark.components.models.load import Source
 from proofmark.components.subject import Subject
 from proofmark.components.verification.questions import Property
@@ -17,11 +16,6 @@ from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
 
 MOST_WARNINGS = 10
-_VERDICTS: dict[str, Verdict] = {
-    "proven": "meets",
-    "falsified": "does not meet",
-    "undetermined": "undetermined",
-}
 
 
 @step("replay", "replay and dossier")
@@ -45,19 +39,12 @@ def write_dossier(
     if subject is not None and spec.certificates:
         domain = spec.constraints.domain(subject.data)
         file_certificates(filing, spec.certificates, conditions, subject, domain)
-    result.dossier = close(filing, result, spec.seed, spec.tolerance)
+    tolerance = getattr(subject.problem, "tolerance", None) if subject else None  # A classifier has none.
+    result.dossier = close(filing, result, spec.seed, tolerance)
     result.warnings += filing.errors[:MOST_WARNINGS]
-    judged = list(map(_judgement, result.properties))
+    judged = list(map(judgement_of, result.properties))
     names = {one.requirement for one in judged}
     result.requirements = [one for one in result.requirements if one.requirement not in names] + judged
-
-
-def _judgement(record: PropertyRecord) -> Judgement:
-    return Judgement(
-        requirement=f"property {record.property_id}",
-        verdict=_VERDICTS[record.result],
-        reason=record.error or f"It is {record.result}.",
-    )
 
 
 def _preprocessing(run: Run, subject: Subject | None) -> dict[str, Any]:

@@ -148,7 +148,9 @@ class _Budget:
                     record = self._with_example(record, examples[position], outcome)
                 elif record.result == "falsified":
                     record = record.set_aside("The counterexample was not kept, so it cannot be replayed.")
-                found.append(compared(record, self.filing.settings.declared, distance))
+                found.append(
+                    compared(record, self.filing.settings.declared, distance, scales=self.around.scales)
+                )
         return found
 
     def _replayed(self, batch: Batch, examples: dict[int, np.ndarray]) -> dict[int, tuple[Replayed, float]]:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 from onnx import ModelProto
 
+from proofmark.components.assessment.requirements import Judgement, Verdict
 from proofmark.components.dossier.declared import compared
 from proofmark.components.dossier.filing import Filing
 from proofmark.components.dossier.frozen import Frozen
@@ -21,6 +22,11 @@ from proofmark.components.verification.records import PropertyRecord
 from proofmark.components.verification.vnnlib import Specification, read_vnnlib
 
 _PREPROCESSING = "None: a property speaks of the model's own inputs."
+_VERDICTS: dict[str, Verdict] = {
+    "proven": "meets",
+    "falsified": "does not meet",
+    "undetermined": "undetermined",
+}
 
 
 def file_property(
@@ -50,6 +56,15 @@ def file_property(
     about |= {"inputs": specification.inputs, "outputs": specification.outputs}
     filing.add_goal(record.property_id, question, frozen, [record], **about)
     return record
+
+
+def judgement_of(record: PropertyRecord) -> Judgement:
+    """Every listed property is a requirement."""
+    return Judgement(
+        requirement=f"property {record.property_id}",
+        verdict=_VERDICTS[record.result],
+        reason=record.error or f"It is {record.result}.",
+    )
 
 
 def stated_for(

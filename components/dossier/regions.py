@@ -45,6 +45,12 @@ class Surroundings:
     problem: ProblemKind
     tolerance: float | None
 
+    @cached_property
+    def scales(self) -> tuple[float, float]:
+        """The least and the most that one unit of the budget lets a value change."""
+        scale = self.threat.domain.scale
+        return (1.0, 1.0) if scale is None else (float(scale.min()), float(scale.max()))
+
     @property
     def states_nothing(self) -> bool:
         return self.problem == "regression" and self.tolerance is None

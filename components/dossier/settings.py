@@ -16,6 +16,8 @@ class DeclaredLevel(Settings):
     norm: Norm = "linf"
     eps: Annotated[Number, Field(gt=0)]
     """The half-width, in the units of `input_range`."""
+    within_constraints: bool = False
+    """Whether the claim also keeps to the spec's `budget`, `frozen` and `mask`, as the certificates do."""
     statement: str | None = None
     """The claim, word for word."""
     conditions: str | None = None

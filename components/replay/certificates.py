@@ -45,7 +45,8 @@ class BudgetReplay:
     def _stands(self, batch: Batch, row: int) -> bool:
         record, x, y = self.records[batch.position[row]], batch.x[row].numpy(), batch.y[row].numpy()
         region = record.region
-        cause = self.replay.changes.get(region.property_file or "")
+        files = filter(None, (region.property_file, record.counterexample.file))
+        cause = " ".join(filter(None, map(self.replay.changes.get, files)))
         if region.region_hash != self.around.hash(x, y):
             cause = "Its sample, label, budget or constraints have changed."
         if cause:

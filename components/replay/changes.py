@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -27,14 +28,16 @@ class Whereabouts:
         return next(filter(os.path.exists, places), Path(recorded))
 
 
-def check_folder(replay: Replay, run: StoredRun) -> None:
+def check_folder(replay: Replay, run: StoredRun, only: Container[str] | None = None) -> None:
+    """`only` names the files to check beside `result.json` and `spec.yaml`."""
     result = run.result
-    if result.digest is None:
+    if result.digest is None and not (result.files or result.spec_sections or result.dossier):
         replay.skip("The folder's own files: it was written without their hashes.")
         return
     if digest_of((run.folder / RESULT).read_bytes()) != result.digest:
         replay.changes[RESULT] = f"{RESULT} has changed."
-    check_files(replay, run.folder, result.files)
+    files = {name: digest for name, digest in result.files.items() if only is None or name in only}
+    check_files(replay, run.folder, files)
     replay.checked["hashes of the folder's files"] += 2
     now = hash_sections(run.spec)
     for key in sorted({key for key, _ in now.items() ^ result.spec_sections.items()}):

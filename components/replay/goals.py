@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from proofmark.components.dossier.declared import compared
 from proofmark.components.dossier.manifest import CENTRES, DOMAIN, MANIFEST, Goal
@@ -56,13 +57,7 @@ class DossierReplay:
             if goal.kind == "property":
                 own = self._of_property(goal)
             else:
-                own = [
-                    f"spec:certificates[{goal.entry}]",
-                    goal.counterexamples,
-                    DOMAIN,
-                    f"{CENTRES}/data.json",
-                ]
-                own += OF_THE_SAMPLES
+                own = [f"spec:certificates[{goal.entry}]", DOMAIN, f"{CENTRES}/data.json", *OF_THE_SAMPLES]
             if self.replay.stands(name, (*shared, *own), count):
                 with self.replay.reading(name, count):
                     (self._property if goal.kind == "property" else self._certificate)(goal)
@@ -99,7 +94,9 @@ class DossierReplay:
         stated = stated_for(record, self.settings, specification, frozen)
         replay_property(self.replay, record, specification, frozen, stated, goal.question, self.proving)
         self._compare(
-            record, distance_from_centre(record), not self.dossier.manifest.preprocessing.get("normalize")
+            record,
+            distance_from_centre(record),
+            same_units=not self.dossier.manifest.preprocessing.get("normalize"),
         )
 
     def _certificate(self, goal: Goal) -> None:
@@ -118,13 +115,13 @@ class DossierReplay:
             Subject(self.dossier.frozen(goal).model, self.dossier.centres.data, problem),
             self.dossier.surroundings(goal),
             {one.region.sample: one for one in records if one.region.sample is not None},
-            self.dossier.counterexamples(goal),
+            {} if goal.counterexamples in self.replay.changes else self.dossier.counterexamples(goal),
         )
         budget.run(goal.question, self.proving)
         for position, record in budget.records.items():
-            self._compare(record, budget.distances.get(position))
+            self._compare(record, budget.distances.get(position), scales=budget.around.scales)
 
-    def _compare(self, record: PropertyRecord, distance: float | None, same_units: bool = True) -> None:
+    def _compare(self, record: PropertyRecord, distance: float | None, **units: Any) -> None:
         self.comparison[
-            compared(record, self.settings.declared, distance, same_units).declared_level_comparison
+            compared(record, self.settings.declared, distance, **units).declared_level_comparison
         ] += 1

@@ -1,12 +1,16 @@
 """A trained network as files: ONNX, and for PyTorch its weights and its whole program."""
 
+from contextlib import redirect_stderr
+from io import StringIO
+from operator import getitem
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from proofmark.components.attacks.tape import record
 from proofmark.components.data.dataset import Dataset
@@ -27,14 +31,36 @@ def export_network(network: nn.Module, data: Dataset, folder: Path, for_torch: b
     The ONNX file also records the data's classes and range.
     """
     x = data.batch(np.arange(7) % len(data)).x
-    try:
-        _export(network, x, data, folder, for_torch)
-    except Unsupported:
-        # A model that came from ONNX interprets its graph in Python, which no exporter follows.
-        with blamed("The trained model cannot be exported to ONNX", kind=Unsupported), torch.no_grad():
-            tape = record(network, x[:2], portable=True)
-            require_agreement(tape(x), network(x), "The export")
-        _export(tape, x, data, folder, for_torch)
+    with redirect_stderr(StringIO()):  # An exporter that gives up prints its whole graph.
+        try:
+            _export(network, x, data, folder, for_torch)
+        except Unsupported:
+            _export(_recorded(network, x), x, data, folder, for_torch)
+
+
+def _recorded(network: nn.Module, x: Tensor) -> nn.Module:
+    """No exporter follows a TorchScript module, or a model from ONNX, which interprets its graph in Python."""
+    with blamed("The trained model cannot be exported to ONNX", kind=Unsupported), torch.no_grad():
+        tape = _exportable(record(network, x[:2], portable=True))
+        require_agreement(tape(x), network(x), "The export")
+    return tape
+
+
+def _exportable(tape: Any) -> nn.Module:
+    """In the operators that the exporters know, and without the weights that folding has replaced."""
+    graph, aten = tape.graph, torch.ops.aten
+    for node in list(graph.nodes):
+        if node.op == "get_attr" and not node.users:
+            graph.erase_node(node)
+        elif node.target is aten.clone.default:
+            node.kwargs = {}
+        elif node.target is aten._convolution.default:
+            node.target, node.args = aten.convolution.default, node.args[:9]
+        elif node.target is getitem and node.args[0].target is aten.native_batch_norm.default:
+            norm = node.args[0]
+            node.target, node.args = aten.batch_norm.default, (*norm.args, False)
+            graph.erase_node(norm)
+    return fx.GraphModule(tape, graph).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
 def _export(network: nn.Module, x: Tensor, data: Dataset, folder: Path, for_torch: bool) -> None:

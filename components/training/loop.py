@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from hashlib import sha256
+from itertools import compress
 from math import ceil, isfinite
 from time import perf_counter
 from typing import Any
@@ -53,10 +54,12 @@ class _Loop:
         share = min(trainer.validation_share, MAX_VALIDATION / len(course.data))
         data, held_out = split(course.data, share, course.seed)
         self.validation = trainer.held_out(held_out)
-        network = deepcopy(network).to(course.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = copy_of(network).to(course.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.trainer, self.course = trainer, course
         self.session = session = Session(trainer, network, course, data, torch.Generator(course.device))
-        self.averaged, self.kept = deepcopy(network), deepcopy(network)
+        self.averaged, self.kept = copy_of(network), copy_of(network)
+        # A constant such as an attention mask's −inf would average to NaN.
+        self.finite = [bool(one.isfinite().all()) for one in _floats(network)]
         # Columns and sensors may hold large offsets, beside which half precision loses a change entirely.
         may_halve = trainer.half_precision and data.kind == "image" and course.problem.kind != "regression"
         session.steering = Steering.choose(
@@ -129,7 +132,10 @@ class _Loop:
         loss.backward()
         self.optimiser.step()
         with torch.no_grad():
-            ours, theirs = (_floats(network) for network in (self.averaged, self.session.network))
+            ours, theirs = (
+                list(compress(_floats(network), self.finite))
+                for network in (self.averaged, self.session.network)
+            )
             torch._foreach_lerp_(ours, theirs, _AVERAGING / (done + _AVERAGING))
         return loss.detach()
 
@@ -157,6 +163,15 @@ def _examined(session: Session, batch: Batch) -> dict[str, Tensor]:
         seen["one_step"] = step.forward(step.attack(1))
     found |= {f"{name}_accuracy": problem.correct(values, step.y) for name, values in seen.items()}
     return found | {"answer": seen["clean"].argmax(1)}
+
+
+def copy_of(network: nn.Module) -> nn.Module:
+    """A plain copy of a TorchScript module has weights that are results, which no optimiser takes."""
+    with torch.no_grad():
+        copy = deepcopy(network)
+    for own, original in zip(copy.parameters(), network.parameters(), strict=True):
+        own.requires_grad_(original.requires_grad)
+    return copy
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

@@ -1,20 +1,25 @@
 """A torch network as the verifier's graph over the very same weights, so that its bounds can be trained."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from proofmark.components.errors import Unsupported
 from proofmark.components.verification.graph.activations import RELU
 from proofmark.components.verification.graph.network import Layer, Network
-from proofmark.components.verification.graph.operators import Conv, Dense, Diagonal, Operator
+from proofmark.components.verification.graph.operators import Conv, Dense, Diagonal, Operator, Sparse
 
 _SAME_VALUES = {"view", "_unsafe_view", "clone", "alias", "detach", "_to_copy", "squeeze", "unsqueeze"}
+_MOVED_VALUES = {"permute", "transpose", "flip", "cat", "constant_pad_nd", "slice", "select"}
 
 
 class _Calls(TorchDispatchMode):
@@ -39,7 +44,7 @@ def as_graph(network: nn.Module, sample: Tensor) -> Network:
         x, Counter(id(leaf) for call in noted.calls for leaf in tree_leaves(call[1]) if call[0] != "detach")
     )
     for name, args, options, result in noted.calls:
-        if any(id(leaf) in graph.places for leaf in tree_leaves(args)):
+        if name != "zeros_like" and any(id(leaf) in graph.places for leaf in tree_leaves(args)):
             graph.follow(name.removesuffix("_"), args, options, tree_leaves(result)[0])
     last = graph.places[id(outputs)]
     if graph.layers[last].activation is not None:
@@ -55,8 +60,10 @@ class _Graph:
     def follow(self, name: str, args: tuple[Any, ...], options: dict[str, Any], result: Tensor) -> None:
         if name in _SAME_VALUES:
             place = self.places[id(args[0])]
+        elif name in _MOVED_VALUES:
+            place = self.moved(partial(getattr(torch.ops.aten, name), **options), args, result)
         else:
-            rule = getattr(self, f"_{name}", None)
+            rule = getattr(self, f"_{name.lstrip('_')}", None)
             place = None if rule is None or options else rule(result, *args)
         if place is None:
             raise Unsupported(
@@ -73,6 +80,24 @@ class _Graph:
     def scaled(self, x: Tensor, factor: Any, shift: Any) -> int:
         return self.add([(x, Diagonal(_flat(factor, x)))], shift, x)
 
+    def moved(self, operator: Callable[..., Tensor], args: tuple[Any, ...], result: Tensor) -> int:
+        """An operator that only moves values shows where they go when it is given their numbers."""
+        moving = {id(one): one for one in tree_leaves(args) if id(one) in self.places}
+
+        def run(change: Callable[[Tensor], Tensor]) -> Tensor:
+            return operator(*tree_map_only(Tensor, change, args)).flatten()
+
+        def term(x: Tensor) -> tuple[Tensor, Operator]:
+            numbers = torch.arange(1, x.numel() + 1, dtype=torch.float64).reshape(x.shape)
+            sources = run(lambda one: numbers if one is x else numbers.new_zeros(one.shape))
+            sources = (sources - run(lambda one: numbers.new_zeros(one.shape))).long().numpy()
+            [rows] = sources.nonzero()
+            pattern = csr_array((np.ones(len(rows)), (rows, sources[rows] - 1)), (len(sources), x.numel()))
+            return x, Sparse(pattern, x.new_ones(len(rows)))
+
+        bias = run(lambda one: torch.zeros_like(one) if id(one) in moving else one)
+        return self.add(list(map(term, moving.values())), bias.reshape(result.shape), result)
+
     def _relu(self, result: Tensor, x: Tensor) -> int:
         """The activation goes onto its input's layer, unless something else reads that layer's sum."""
         place = self.places[id(x)]
@@ -84,7 +109,7 @@ class _Graph:
     def _convolution(
         self, result: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, *how: Any
     ) -> int | None:
-        stride, padding, dilation, transposed, _, groups = how
+        stride, padding, dilation, transposed, _, groups = how[:6]  # TorchScript adds four.
         if transposed or weight.ndim > 4:
             return None
         lift = 4 - weight.ndim  # A series is an image of height one.

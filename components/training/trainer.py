@@ -38,6 +38,8 @@ class Trainer(Method):
     """Whether it trains for certificates, so that `improve` also runs the spec's."""
     keeps_last: ClassVar[bool] = False
     """Whether held-out training data says too little of its aim to choose an epoch."""
+    hardens_at_eps: ClassVar[bool] = True
+    """Whether it trains against `eps`. If not, that is only the budget to evaluate at."""
     momentum: ClassVar[float] = 0.9
     least_steps: ClassVar[int] = 1500
     """Without `epochs`, small data gets as many as give this many updates."""

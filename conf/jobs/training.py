@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from proofmark.components.intake.forecasts import in_forecast_shape
 from proofmark.components.plugins import answering_for
 from proofmark.components.studies.study import Outcome
 from proofmark.components.training.course import Course
@@ -51,7 +52,7 @@ class TrainingJob(FolderJob):
         )
         with answering_for(trainer):
             trained = trainer.fit(fresh(spec.seed), course)
-        export_network(trained.network, materials.test, out, self.for_torch)
+        export_network(in_forecast_shape(trained.network, subject.data), materials.test, out, self.for_torch)
         for name, content in trained.files.items():
             (out / name).write_bytes(content)
         record = TrainingRecord(history=trained.history, studies=tuple(trained.studies))

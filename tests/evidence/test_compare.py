@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from evidence_kit import FORMAT_1, interval_property, linear_model, make_run, threshold_spec
+from evidence_kit import FORMAT_1, interval_property, linear_model, make_run, replace_in, threshold_spec
 from hypothesis import given
 from hypothesis import strategies as st
 from known_models import attack, subject_for, threshold
@@ -201,3 +201,11 @@ def test_the_command_on_the_first_folders_of_format_1(runs, tmp_path):
     ]
     with pytest.raises(InputError, match="Did you mean 'worst'"):
         compare(runs, only=["worse"])
+
+
+def test_an_edited_folder_is_not_ranked(tmp_path):
+    for name in "ab":
+        make_run(threshold_spec(tmp_path / "inputs"), tmp_path / name)
+    replace_in(tmp_path / "b/result.json", '"value": 0.8', '"value": 0.9')
+    with pytest.raises(InputError, match="json has changed"):
+        compare([tmp_path / "a", tmp_path / "b"])

@@ -134,6 +134,18 @@ def test_a_probabilistic_certificate_is_never_proven(tmp_path):
     assert replay(tmp_path / "run", prove=True).passed
 
 
+@pytest.mark.parametrize(("within", "comparison"), [(False, "not comparable"), (True, "meets")])
+def test_a_proof_under_a_smaller_column_budget_is_not_of_the_declared_region(tmp_path, within, comparison):
+    spec = threshold_spec(tmp_path) | {
+        "certificates": [{"method": "crown", "eps": 0.1}],
+        "constraints": {"budget": {"0": 0.1}},
+        "dossier": {"declared": {"eps": 0.1, "within_constraints": within}},
+    }
+    make_run(spec, tmp_path / "run")
+    proven = [one for one in records_of(tmp_path / "run", 1) if one["result"] == "proven"]
+    assert {one["declared_level_comparison"] for one in proven} == {comparison}
+
+
 def test_properties_against_the_declared_level(tmp_path):
     boxes = {
         "exact": (0.6, 0.8),

@@ -136,7 +136,7 @@ def test_a_changed_constant_in_the_users_own_spec(folder, original, tmp_path):
 
 
 def test_a_changed_declared_level_redoes_only_the_comparison(folder):
-    replace_in(folder / "spec.yaml", "linf, eps: 0.1}", "linf, eps: 0.3}")
+    replace_in(folder / "spec.yaml", "linf, eps: 0.1, within", "linf, eps: 0.3, within")
     found = replay(folder)
     assert faults(found) == {"the comparison with the declared level"}
     assert "does not meet: 3" in found.notes[0] and "meets:" not in found.notes[0]
@@ -154,7 +154,11 @@ def test_an_edited_result_is_found(folder):
     content = json.loads((folder / "result.json").read_text())
     content["measurements"][0]["value"], content["properties"][1]["result"] = 0.8, "proven"
     (folder / "result.json").write_text(json.dumps(content))
-    assert faults(replay(folder), "fails") == {"pgd linf 0.1 accuracy", "fails"}
+    assert faults(replay(folder), "fails") == {
+        "pgd linf 0.1 accuracy",
+        "fails",
+        "the verdict on property fails",
+    }
 
 
 @pytest.mark.parametrize(
@@ -165,6 +169,28 @@ def test_examples_are_replayed_and_not_only_hashed(folder, shift, reason):
     write_result(read_result(folder))
     [fault] = replay(folder).faults
     assert fault.result == "pgd linf 0.1 accuracy" and fault.status == "fails" and reason in fault.reason
+
+
+def test_a_changed_counterexample_leaves_the_proofs_standing(folder):
+    change_array(folder / "dossier/counterexamples/003-crown_linf_0.1.npz", "x", lambda x: x + 0.01)
+    assert faults(replay(folder)) == {"crown linf 0.1, sample 2", "crown linf 0.1, sample 4"}
+
+
+@pytest.mark.parametrize("hashes", [{}, {"digest": None}])
+def test_an_edited_verdict_fails_and_one_on_a_stale_figure_is_stale(tmp_path, hashes):
+    bounds = [{"level": 0.1, "at_least": 0.99}, {"at_least": 0.1}]
+    make_run(full_spec(tmp_path) | {"requirements": bounds, "tolerance": 0.5}, folder := tmp_path / "run")
+    assert replay(folder).passed
+    attacked = "the verdict on accuracy ≥ 0.99 (worst 0.1)"
+    content = json.loads((folder / "result.json").read_bytes())
+    edited = content | {"requirements": [one | {"verdict": "meets"} for one in content["requirements"]]}
+    (folder / "result.json").write_text(json.dumps(edited | hashes))
+    found = replay(folder)
+    assert faults(found, "fails") == {attacked, "the verdict on property fails"} and not faults(found)
+    assert "result.json" in found.changes
+    (folder / "result.json").write_text(json.dumps(content))
+    (folder / "examples/worst-0.npz").unlink()
+    assert faults(replay(folder)) == {"worst linf 0.1 accuracy", attacked}
 
 
 def test_a_wrong_proof_is_overruled(tmp_path):

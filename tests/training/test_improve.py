@@ -1,10 +1,14 @@
 """The whole flow: before and after, the files, and the registry."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from known_models import subject_for
 from safetensors.torch import load_file
+from torch import nn
 
 from proofmark import InputError, evaluate, improve
 from proofmark.components.training.leakage import shared_samples
@@ -108,6 +112,16 @@ def test_an_onnx_model_can_be_trained_for_proofs(hardened, files):
     assert evaluate(spec | {"model": {"path": str(result.folder)}}).clean == result.clean
 
 
+def test_the_choice_among_methods(files):
+    """`label_smoothing` shares the section's budget without training at it, and has no certificates."""
+    train = {"method": ["label_smoothing", "vanilla", "certified"]}
+    spec = spec_of(files, "choice", train, exports="onnx", attacks=[])
+    del spec["train"]["steps"]
+    spec |= {"certificates": [{"method": "interval", "eps": 0.1}], "data": spec["data"] | {"limit": 20}}
+    result = improve(spec | {"requirements": [HALF | {"method": "interval", "at_least": 0.99}]})
+    assert result.improvement.chosen == "certified" and not result.passed
+
+
 def test_an_own_architecture_needs_trust_and_python_data_no_files(files, tmp_path):
     (tmp_path / "nets.py").write_text(
         "from torch import nn\ndef net(shape, outputs): return nn.Linear(*shape, outputs)"
@@ -133,3 +147,14 @@ def test_test_samples_are_kept_out_of_training(files):
     assert Materials(None, opened("train"), opened("train")).tested_on_training_data
     assert shared_samples(opened("train", "test"), opened("test"))[400:].all()
     assert not shared_samples(opened("train"), opened("test")).any()
+
+
+def test_a_copy_of_a_test_sample_is_a_test_sample():
+    x, y = np.random.default_rng(0).random((50, 3)), np.arange(50) % 2
+    training, test, other = (
+        subject_for(nn.Identity(), *pair).data for pair in ((x, y), (x[30:], y[30:]), (1 - x, y))
+    )
+    assert Materials(None, training, test).to_learn_from.position.tolist() == list(range(30))
+    assert Materials(None, training, training).tested_on_training_data
+    one_workbook = [replace(sheet, files=("sheets.xlsx",)) for sheet in (training, other)]
+    assert not shared_samples(*one_workbook).any()

@@ -129,6 +129,29 @@ def test_the_traced_graph_is_the_network():
         as_graph(nn.MaxPool2d(2), x[:1])
 
 
+def test_the_traced_graph_follows_another_layout_padding_and_a_single_score():
+    class Moved(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.last = nn.Linear(3 * 5 * 2, 1)
+
+        def forward(self, x):
+            x = nn.functional.pad(x.flip(1), (1, 0), value=0.5).permute(0, 2, 3, 1)[:, 1:]
+            score = self.last(x.flatten(1))
+            return torch.cat([torch.zeros_like(score), score], 1)
+
+    network, x = Moved(), torch.rand(5, 2, 4, 4)
+    assert torch.allclose(as_graph(network, x[:1])(x.flatten(1)), network(x), atol=1e-5)
+
+
+def test_a_shared_key_goes_to_the_methods_that_have_it():
+    section = {"method": ["vanilla", "pgd", "noise"], "eps": 0.1, "steps": 3, "sigma": 0.2}
+    _, pgd, noise = load_spec({"train": section}).train
+    assert (pgd.steps, noise.sigma) == (3, 0.2) and load_spec({"train": None}).train == ()
+    with pytest.raises(InputError, match="beta"):
+        load_spec({"train": section | {"beta": 1}})
+
+
 def test_several_methods_share_the_section_and_survive_saving(tmp_path):
     methods = ["pgd", {"method": "trades", "beta": 3, "eps": 0.2}]
     spec = load_spec({"train": {"method": methods, "eps": 0.1, "epochs": 3, "architecture": "mlp"}})

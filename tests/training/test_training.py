@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from known_models import attack, random_images, small_convnet, subject_for, survivors
+from onnxruntime import InferenceSession
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -20,6 +21,7 @@ from proofmark.components.training import loop
 from proofmark.components.training.architecture import Architecture
 from proofmark.components.training.augmentation import augmentation
 from proofmark.components.training.course import Course
+from proofmark.components.training.export import export_network
 from proofmark.components.training.network import fresh_network
 from proofmark.components.training.session import Session, Step
 from proofmark.components.training.trainer import Trainer
@@ -214,6 +216,28 @@ def test_an_interrupted_training_resumes_to_the_same_weights(digits, tmp_path, m
     assert resumed.history.resumed_after == 2 and epochs == [1, 2, 1, 2, 3, 4]
     assert same_weights(whole.network, resumed.network)
     assert [one.loss for one in whole.history.epochs] == [one.loss for one in resumed.history.epochs]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_a_torchscript_model_is_trained_and_exported(tmp_path, capfd):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(1, 2, 3), nn.Tanh(), nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(8, 2)
+    y = np.arange(40) % 2
+    x = np.float32(np.random.default_rng(0).random((40, 1, 4, 4)) * 0.2)
+    x[np.arange(40), 0, 3 * y] += 0.8
+    script, data = torch.jit.trace(nn.Sequential(*layers).eval(), torch.zeros(1, 1, 4, 4)), data_for(x, y)
+    start = nn.Sequential(script)
+    start.register_buffer("mask", torch.tensor([-torch.inf]))
+    network = (
+        Trainer.named("vanilla")(epochs=10, learning_rate=0.1)
+        .fit(start, Course(data, Classification()))
+        .network
+    )
+    assert accuracy(network, x, y) == 1 and network.mask == -torch.inf
+    export_network(network, data, tmp_path, for_torch=False)
+    [found] = InferenceSession(tmp_path / "model.onnx").run(None, {"input": x})
+    assert np.allclose(found, network(torch.from_numpy(x)).detach(), atol=1e-4)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_noise_is_new_in_every_epoch_and_unclipped(seen):

@@ -21,6 +21,7 @@ class Certified(Trainer):
 
     half_precision: ClassVar[bool] = False
     certifies: ClassVar[bool] = True
+    least_steps: ClassVar[int] = 6000
     method: str = "certified"
     norm: Literal["linf"] = "linf"
     eps: Level

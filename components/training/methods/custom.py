@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from inspect import signature
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -14,9 +14,6 @@ from proofmark.components.plugins import Function, resolve
 from proofmark.components.registry import Needs
 from proofmark.components.settings import PLAIN_PROBLEMS
 from proofmark.components.training.architecture import Architecture
-
-if TYPE_CHECKING:
-    pass
 
 
 class Custom(Architecture):

@@ -25,6 +25,7 @@ class Dann(Trainer):
     keeps_last: ClassVar[bool] = True
     momentum: ClassVar[float] = 0.0
     """With any, the features and the domain head chase each other in circles."""
+    hardens_at_eps: ClassVar[bool] = False
     method: str = "dann"
     target: DataSettings
     """Samples from where the model will work. Their labels are never read."""

@@ -24,6 +24,7 @@ class Lisa(Trainer):
     """Mixes one label across domains, or two labels within a domain (Yao et al., 2022)."""
 
     needs: ClassVar[Needs] = Needs("gradients", problems=("classification",))
+    hardens_at_eps: ClassVar[bool] = False
     method: str = "lisa"
     domain: str | None = None
     """Which of `train.data.groups` names each sample's domain. The first unless given."""

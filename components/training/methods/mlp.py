@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 from math import prod
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import PositiveInt
 
@@ -12,9 +12,6 @@ from proofmark.components.lazy import torch
 from proofmark.components.registry import Needs
 from proofmark.components.settings import OneOrMany
 from proofmark.components.training.architecture import Architecture
-
-if TYPE_CHECKING:
-    pass
 
 _FINAL_STEPS = 32
 

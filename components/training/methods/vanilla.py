@@ -20,6 +20,7 @@ class Vanilla(Trainer):
     """Learns from the data as it is: the baseline for every hardening method."""
 
     needs: ClassVar[Needs] = Needs("gradients", problems=(*PLAIN_PROBLEMS, "segmentation"))
+    hardens_at_eps: ClassVar[bool] = False
     method: str = "vanilla"
 
 
@@ -27,6 +28,7 @@ class LabelSmoothing(Trainer):
     """Learns labels that leave a little to every class (Szegedy et al., 2016)."""
 
     needs: ClassVar[Needs] = Needs("gradients", problems=("classification",))
+    hardens_at_eps: ClassVar[bool] = False
     method: str = "label_smoothing"
     label_smoothing: Share = 0.1
 
@@ -36,6 +38,7 @@ class Noise(Trainer):
 
     needs: ClassVar[Needs] = Needs("gradients", problems=(*PLAIN_PROBLEMS, "segmentation"))
     certifies: ClassVar[bool] = True
+    hardens_at_eps: ClassVar[bool] = False
     method: str = "noise"
     sigma: Annotated[Number, Field(gt=0)]
     """The noise's deviation, in the units of the input range."""
@@ -50,6 +53,7 @@ class Corruption(Trainer):
     """Learns from samples that each meet one of the perturbations, at one of its levels, or none."""
 
     needs: ClassVar[Needs] = Needs("gradients", problems=(*PLAIN_PROBLEMS, "segmentation"))
+    hardens_at_eps: ClassVar[bool] = False
     method: str = "corruption"
     perturbations: Annotated[Perturbations, Field(min_length=1)]
 
