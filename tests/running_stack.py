@@ -32,6 +32,16 @@ def environment_of(home):
     return plain | {"PROOFMARK_HOME": str(home), "PREFECT_PROFILES_PATH": str(home / "profiles.toml")}
 
 
+class Patient(httpx.HTTPTransport):
+    """On a busy machine SQLite may be locked, and Prefect's own client also asks again."""
+
+    def handle_request(self, request):
+        while (answer := super().handle_request(request)).status_code == 503:
+            answer.close()
+            time.sleep(0.5)
+        return answer
+
+
 class Stack:
     def __init__(self, folder):
         self.folder, self.home, self.output = folder, folder / "home", folder / "up.log"
@@ -46,7 +56,9 @@ class Stack:
         self.until(lambda: "Ready" in self.output.read_text())
         self.connection = json.loads(self.connection_file.read_text())
         self.login = ("proofmark", self.connection["password"])
-        self.api = httpx.Client(base_url=f"{self.connection['prefect']}/api", auth=self.login, timeout=120)
+        self.api = httpx.Client(
+            base_url=f"{self.connection['prefect']}/api", auth=self.login, timeout=120, transport=Patient()
+        )
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)
@@ -70,10 +82,7 @@ class Stack:
         return self.api.get(path).raise_for_status().json()
 
     def post(self, path, /, **body):
-        """On a busy machine SQLite may be locked, and Prefect's own client also asks again."""
-        while (answer := self.api.post(path, json=body)).status_code == 503:
-            time.sleep(0.5)
-        return answer.raise_for_status().json()
+        return self.api.post(path, json=body).raise_for_status().json()
 
     def start(self, deployment, **parameters):
         """Start `flow/deployment` as its form would, and return the run's id."""
