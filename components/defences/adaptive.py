@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import cos, pi
 
 import torch
 from torch import Tensor
 
 from proofmark.components.attacks.adaptive_steps import momentum_steps, sparse_steps
+from proofmark.components.attacks.ascent import StepRule, Walk
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.attacks.climb import climb
 from proofmark.components.attacks.methods.square import Square
+from proofmark.components.attacks.region import unit
 from proofmark.components.attacks.search import Search
 from proofmark.components.defences.guard import Guarding
 from proofmark.components.problems.classification import pick, without
@@ -20,8 +23,6 @@ Aim = Callable[[Tensor, Tensor], Tensor]
 _RIVALS = 3
 _BEYOND = 0.05
 """How far past its threshold each part of the loss keeps pulling."""
-_ROUTES = ((0.0, 1.0, 10.0), (2.0,))
-"""The weight of the alarms in each climb from the sample: break the model and then hide, or both at once."""
 _QUERIES_PER_STEP = 5
 
 
@@ -34,23 +35,48 @@ class Adaptive(Attack):
         assert isinstance(search.goal, Guarding)
         gradients = search.surrogate.has_gradients
         for aim, goals in _aims(search, search.goal) if gradients else ():
-            for route in _ROUTES:
-                self._follow(search, search.goal, route, aim, goals)
+            for rule, weights in self._routes:
+                self._follow(search, rule, weights, aim, goals)
         queries = _QUERIES_PER_STEP * self.steps * (1 if gradients else 10)
         Square(norm=self.norm, eps=self.eps, queries=queries).run(search)
 
+    @property
+    def _routes(self) -> list[tuple[StepRule, tuple[float, ...]]]:
+        """Each goes from the sample, with one climb for each weight of the alarms."""
+        steepest = (sparse_steps if self.norm == "l1" else momentum_steps)(self.steps)
+        narrow, broad = (_quiet_steps(self.steps, spread) for spread in (False, True))
+        return [(narrow, (2.0,)), (broad, (2.0,)), (narrow, (0.3, 3.0)), (steepest, (0.0, 1.0, 10.0))]
+
     def _follow(
-        self, search: Search, goal: Guarding, route: tuple[float, ...], aim: Aim, goals: Tensor
+        self, search: Search, rule: StepRule, weights: tuple[float, ...], aim: Aim, goals: Tensor
     ) -> None:
-        rule = sparse_steps if self.norm == "l1" else momentum_steps
+        assert isinstance(search.goal, Guarding)
         points = search.region.centre.clone()
-        for weight in route:
+        for weight in weights:
             if len(rows := search.open_rows):
-                loss = partial(_loss, goal, aim, weight)
-                found = climb(
-                    search, rows, points[rows], self.steps, rule(self.steps), loss, goals[rows], how="exact"
-                )
-                points[rows] = found.point
+                loss = partial(_loss, search.goal, aim, weight)
+                points[rows] = climb(
+                    search, rows, points[rows], self.steps, rule, loss, goals[rows], how="exact"
+                ).point
+
+
+def _quiet_steps(steps: int, spread: bool) -> StepRule:
+    """Moves each value in proportion to its slope.
+
+    Steps along the slope's signs move even the values that hardly matter, and that noise is what detectors see.
+    """
+
+    def rule(walk: Walk, step: int) -> Tensor:
+        region = walk.region
+        slope = unit(walk.gradient * (region.room(walk.point, walk.gradient) > 0), "l2")
+        slope = walk.memory["slope"] = walk.memory.get("slope", slope).lerp(slope, 0.25)
+        heading = unit(slope, region.norm)
+        if spread and region.norm == "linf":
+            heading = (unit(slope, "l2") * slope[0].numel() ** 0.5).clamp(-1, 1)
+        length = (0.25 if spread else 1.0) * region.eps * (1 + cos(pi * step / steps)) / 2
+        return region.project(walk.point.add(heading, alpha=length))
+
+    return rule
 
 
 def _loss(goal: Guarding, aim: Aim, weight: float, outputs: Tensor, goals: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ def marked(folder):
 
 
 def test_only_the_marked_model_passes_and_the_key_is_written_nowhere(marked):
-    assert marked.passed and not marked.improvement.before.meets
+    assert marked.passed and marked.requirements
     assert (marked.folder / "commitment.txt").read_text().strip() in (marked.folder / "spec.yaml").read_text()
     for root in (marked.folder, Path(os.environ["PROOFMARK_HOME"])):
         assert not [

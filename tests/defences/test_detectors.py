@@ -59,6 +59,19 @@ def test_the_adaptive_attack_finds_the_known_way_around(gradients):
     assert sorted(evading) == [0, 1]
 
 
+class RestlessBackground(Detector):
+    def forward(self, x, outputs, model):
+        return 100 * (x[:, 1:] - 0.5).abs().mean(1) - 0.1
+
+
+def test_the_adaptive_attack_leaves_alone_the_values_that_hardly_matter():
+    subject = subject_for(
+        lambda x: threshold(x[:, :1] + 1e-4 * x[:, 1:].sum(1, keepdim=True)), [[0.65] + [0.5] * 99], [0]
+    )
+    trial = Trial(subject, Disturber(subject, Constraints(), "linf", 0.2, 0), 3)
+    assert sorted(trial.evading(guarded(subject, [RestlessBackground((100,), 0.0)]))) == [0]
+
+
 def test_detectors_catch_plain_attacks_and_fewer_that_know_them(tmp_path):
     found = study(
         on_test_set(plain()), tmp_path, "detectors", NOISE, unfamiliar={"path": "noise.npz"}, **QUICK

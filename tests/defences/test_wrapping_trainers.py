@@ -101,6 +101,21 @@ def test_a_purifier_helps_against_an_attack_on_the_whole():
     assert robust(trained.network) > robust(plain()) + 0.1
 
 
+def test_a_denoiser_is_trained_and_exported_before_a_model_from_onnx(tmp_path):
+    (tmp_path / "whole").mkdir()
+    bare = exported(plain(), tmp_path)
+    whole = fit(
+        "purifier", bare.model.module(), diffusion_step=150, width=8, epochs=6, learning_rate=0.01
+    ).network
+    x, sigma = bare.data.batch(slice(None)).x, diffusion_deviation(150, 1)
+    noisy = x + sigma * torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        restored = whole.purifier(noisy)
+    assert (restored - x).square().mean() < 0.6 * sigma**2
+    found = exported(whole, tmp_path / "whole").model.scores(noisy)
+    torch.testing.assert_close(found, bare.model.scores(restored), atol=1e-3, rtol=1e-3)
+
+
 def test_the_diffusion_schedule():
     assert signal_share(150) == pytest.approx(0.788, abs=5e-4)
     assert diffusion_deviation(150, 2) == pytest.approx((0.212 / 0.788) ** 0.5, abs=1e-3)

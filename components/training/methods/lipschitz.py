@@ -57,7 +57,7 @@ class LipschitzTraining(Trainer):
 
     batch_size: PositiveInt = 256
     """Larger than usual, because every step orthogonalises the weights."""
-    architecture: NamedArchitecture = Field("lipschitz", validate_default=True)  # type: ignore[assignment]
+    architecture: NamedArchitecture = Field("lipschitz", validate_default=True)
     norm: Norm = "l2"
     eps: Annotated[Number, Field(gt=0)]
     """The radius to certify."""

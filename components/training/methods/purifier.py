@@ -63,16 +63,17 @@ class PurifierTraining(Trainer):
         return trained._replace(files={"purifier.onnx": alone.SerializeToString()})
 
     def begin(self, session: Session) -> Lesson:
-        purifier, seen = session.network.get_submodule("purifier"), {}
+        purifier = session.network.get_submodule("purifier")
+        seen: dict[str, Tensor] = {}
         purifier.register_forward_hook(lambda _, inputs, restored: seen.update(restored=restored))
         deviation = purifier.get_buffer("deviation")
+        scale = float(session.data.y.var(0).mean() or 1) if session.course.problem.graded else 1.0
 
         def lesson(step: Step) -> Tensor:
             task = step.loss(step.forward(self.inputs(step)))
             error = ((seen["restored"] - step.x) / deviation).square().flatten(1).mean(1)
             return error + self.task_weight * task / scale
 
-        scale = float(session.data.y.var(0).mean() or 1) if session.course.problem.graded else 1.0
         return lesson
 
     def inputs(self, step: Step) -> Tensor:

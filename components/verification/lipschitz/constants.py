@@ -18,7 +18,7 @@ from proofmark.components.verification.graph.network import Network
 from proofmark.components.verification.graph.operators import Dense, Diagonal, Operator
 from proofmark.components.verification.lipschitz.norms import ROUNDED_UP, operator_norm
 
-_SLOPES = {None: 1.0, RELU: 1.0, SIGMOID: 0.25}
+_SLOPES: dict[object, float] = {None: 1.0, RELU: 1.0, SIGMOID: 0.25}
 
 
 @dataclass(frozen=True)
@@ -101,4 +101,4 @@ def _slope(activation: object) -> float:
         raise Unsupported(
             "The model has an Exp, Log or inner Softmax, for which no Lipschitz constant is known. Use 'auto'."
         )
-    return _SLOPES[cast(Activation, activation)]
+    return _SLOPES[activation]
