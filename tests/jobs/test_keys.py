@@ -184,8 +184,9 @@ def test_smoothing_suits_a_gpu_and_a_small_proof_does_not(job):
 
 
 def test_a_spec_alone_cannot_choose_a_scheduler():
-    with closing(Cluster(ScaleSettings(address="tcp://127.0.0.1:0"))) as cluster:
-        pytest.raises(InputError, lambda: cluster.runner).match("DASK_SCHEDULER_ADDRESS")
+    cluster = Cluster(ScaleSettings(address="tcp://127.0.0.1:0"))
+    with closing(cluster), pytest.raises(InputError, match="DASK_SCHEDULER_ADDRESS"):
+        assert cluster.runner
 
 
 def test_work_passes_from_an_ended_run_to_one_other_and_expires(tmp_path, monkeypatch):
