@@ -60,7 +60,10 @@ def _exportable(tape: Any) -> nn.Module:
             norm = node.args[0]
             node.target, node.args = aten.batch_norm.default, (*norm.args, False)
             graph.erase_node(norm)
-    return fx.GraphModule(tape, graph).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    plain = fx.GraphModule(tape, graph)
+    for name, value in list(plain.named_buffers()):  # torch saves a transposed view only with a warning.
+        plain.register_buffer(name, value.clone(memory_format=torch.contiguous_format))
+    return plain
 
 
 def _export(network: nn.Module, x: Tensor, data: Dataset, folder: Path, for_torch: bool) -> None:
