@@ -69,8 +69,20 @@ def read_segmenter(trial: Trial) -> Fitted:
     classes = trial.names or (data.classes if len(data.classes) == count else tuple(map(str, range(count))))
     data = replace(data, classes=classes, labels="outputs") if data.truth else data
     data = data if data.truth else _predicted(replace(data, classes=classes), Judge(model, problem), problem)
+    data = data.noting(warnings=_if_constant(trial, head, problem, data))
     output = f"'{name}': {maps.planes} plane(s) of {maps.values}" + ", enlarged" * (maps.size != size)
     return Fitted(model, head, data, problem, {"Output": output, "Classes": f"{count}: {listed(classes)}"})
+
+
+def _if_constant(trial: Trial, head: MaskHead, problem: Segmentation, data: Dataset) -> list[str]:
+    assert data.truth is not None
+    y = torch.from_numpy(data.truth.read(data.position[trial.rows]))
+    _, labelled, answered = (each.sum(0) for each in problem.tally(torch.cat([*map(head, trial.outputs)]), y))
+    note = (
+        f"The model answers '{data.classes[answered.argmax()]}' at every pixel of {len(y)} samples. "
+        "A constant model looks robust and is useless."
+    )
+    return [note] if answered.count_nonzero() == 1 < labelled.count_nonzero() else []
 
 
 def _arrangement(name: str, values: Tensor, trial: Trial) -> Maps | None:

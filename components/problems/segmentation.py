@@ -12,6 +12,7 @@ from proofmark.components.problems.depiction import Depiction
 from proofmark.components.problems.structured import Loss, Structured, overturned
 from proofmark.components.settings import ProblemKind
 
+_BALANCE = 0.5
 _UNDEFINED = 1e3
 """The lead of the wrong side at a pixel whose answer is NaN."""
 
@@ -78,14 +79,16 @@ class Segmentation(Structured):
         return _severity(self.tally(outputs, y))
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """Cross-entropy and soft Dice, without which a small defect would count for nothing."""
+        """Cross-entropy in which rare classes weigh more, and soft Dice. A small defect must count."""
         logs, truth = self.logits(outputs).float().log_softmax(1), y.flatten(1)
         labelled, index = truth >= 0, truth.clamp(min=0)
         own = logs.gather(1, index[:, None])[:, 0]
         sizes = self.count(truth, labelled)
         hits = logs.new_zeros(sizes.shape).scatter_add(1, index, own.exp() * labelled)
         dice = (2 * hits + 1) / ((logs.exp() * labelled[:, None]).sum(2) + sizes + 1)
-        return _mean(-own, labelled) + ((1 - dice) * (sizes > 0)).sum(1) / (sizes > 0).sum(1).clamp(min=1)
+        return _mean(-own, self._weights(truth, _BALANCE)) + ((1 - dice) * (sizes > 0)).sum(1) / (
+            sizes > 0
+        ).sum(1).clamp(min=1)
 
     def leads(self, outputs: Tensor, y: Tensor) -> Tensor:
         """(N, pixels): how far the strongest wrong class is ahead."""
@@ -97,7 +100,7 @@ class Segmentation(Structured):
         return lead.nan_to_num(_UNDEFINED)
 
     def attack_loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return self._overturned(outputs, y, balance=0.5)
+        return self._overturned(outputs, y, _BALANCE)
 
     @property
     def further_losses(self) -> tuple[Loss, ...]:
@@ -105,11 +108,14 @@ class Segmentation(Structured):
         return lambda *both: self._overturned(*both, 0.0), lambda *both: self._overturned(*both, 1.0)
 
     def _overturned(self, outputs: Tensor, y: Tensor, balance: float) -> Tensor:
-        truth = y.flatten(1)
-        sizes = self.count(truth, truth >= 0).clamp(min=1).float()
-        weights = sizes.pow(-balance).gather(1, truth.clamp(min=0)) * (truth >= 0)
+        weights = self._weights(y.flatten(1), balance)
         # In float32, the last few pixels to turn would be lost in the sum.
         return _mean(overturned(self.leads(outputs, y).double()), weights).float()
+
+    def _weights(self, truth: Tensor, balance: float) -> Tensor:
+        """For each pixel. At a balance of 0 all pixels weigh alike, and at 1 all of an image's classes do."""
+        sizes = self.count(truth, truth >= 0).clamp(min=1).float()
+        return sizes.pow(-balance).gather(1, truth.clamp(min=0)) * (truth >= 0)
 
     def columns(self, outputs: Tensor, y: Tensor) -> dict[str, np.ndarray]:
         return self.columns_of(self.tally(outputs, y))

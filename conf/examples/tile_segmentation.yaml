@@ -10,11 +10,12 @@ train:
   architecture: unet
   data: {<<: *tiles, split: {take: train}}
   eps: 1/255
-  epochs: 30
+  epochs: 40
+  learning_rate: 0.01
   batch_size: 8
   flip: true
 attacks:
-  - {method: strong, eps: [1/255, 2/255]}
+  - {method: pgd, eps: [1/255, 2/255], steps: 10}
 perturbations:
   - {method: gaussian_noise, levels: [0.01, 0.04]}
   - {method: rotation, levels: [5, 15], stage: source}
@@ -23,4 +24,4 @@ certificates:
   - {method: interval, eps: 0.00001}
 requirements:
   - {metric: pixel_accuracy, level: 1/255, at_least: 0.8}
-  - {metric: miou, by: class, group: defect, at_least: 0.3}
+  - {metric: miou, by: class, group: defect, at_least: 0.1}

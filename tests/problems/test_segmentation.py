@@ -185,6 +185,11 @@ def test_masks_move_with_their_image(method, level, stage):
     assert set(moved.rows["pixels"]) == {16 * (13 if method == "translation" else 16)}
 
 
+def test_a_constant_answer_draws_a_warning():
+    assert "constant model" in opened(Function(lambda x: x - 2), (X, Y))[2].warnings[0]
+    assert not opened(threshold_segmenter(), (X, Y))[2].warnings
+
+
 def test_a_nan_is_wrong():
     x = np.concatenate([X[:1].clip(0.2), X[1:]])
     _, subject, _ = opened(Function(lambda x: torch.cat([0.5 - x, (x - 0.1).sqrt() * 0], 1)), (x, x > 0.5))
