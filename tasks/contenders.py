@@ -16,6 +16,7 @@ from proofmark.components.training.trainer import Trainer
 from proofmark.conf.intake import for_own_model
 from proofmark.conf.jobs.training import plain_name
 from proofmark.conf.training import Materials
+from proofmark.tasks.audit import check_soundness, count_counterexamples
 from proofmark.tasks.intake import check_format, load_model, open_file, prepare_data, select_methods
 from proofmark.tasks.reporting import assess
 from proofmark.tasks.run import Run
@@ -59,10 +60,13 @@ def train_and_measure(run: Run, trainer: Trainer, materials: Materials, trust_co
         conditions += [
             one for question in spec.certificates for one in verify_samples(own, subject, question)
         ]
+        conditions = count_counterexamples(own, subject, conditions)
     # A model without certificates must not win by escaping the requirements that another is held to.
     if any(one.certifies for one in run.spec.train):
         kinds.append("certificate")
     assess(own, subject, conditions, tuple(kinds))
+    if trainer.certifies:
+        check_soundness(own, conditions)
     return Entry(trainer.label, own, subject, conditions, (trainer.eps or 0.0) * trainer.hardens_at_eps)
 
 
