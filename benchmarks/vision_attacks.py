@@ -82,6 +82,7 @@ def detector_race(data: Path, images: int, eps: float = 2 / 255, steps: int = 10
             f"pgd, {count} steps": partial(ours, subject, "pgd", eps=eps, steps=count)
             for count in (steps, steps // 2)
         },
+        f"bim, {steps // 2} steps": partial(ours, subject, "bim", eps=eps, steps=steps // 2, step_size=0.5),
     }
 
 
