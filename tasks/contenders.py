@@ -116,7 +116,8 @@ def _aside(run: Run, name: str) -> Run:
     folder = models / f"{len(list(models.iterdir())) + 1}-{plain_name(name)}"
     folder.mkdir()
     own = copy(run)
-    own.result = Result(**{key: getattr(run.result, key) for key in _OF_THE_RUN} | {"folder": folder})
+    shared = {key: getattr(run.result, key) for key in _OF_THE_RUN}
+    own.result = Result.model_validate(shared | {"folder": folder})
     return own
 
 

@@ -54,7 +54,7 @@ class _Loop:
         share = min(trainer.validation_share, MAX_VALIDATION / len(course.data))
         data, held_out = split(course.data, share, course.seed)
         self.validation = trainer.held_out(held_out)
-        network = copy_of(network).to(course.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = copy_of(network).to(course.device).to(memory_format=torch.channels_last)
         self.trainer, self.course = trainer, course
         self.session = session = Session(trainer, network, course, data, torch.Generator(course.device))
         self.averaged, self.kept = copy_of(network), copy_of(network)
@@ -90,7 +90,7 @@ class _Loop:
                 checkpoint.save(history)
                 self.course.on_epoch(trainer.label, epoch)
         history.conclude()
-        return Trained(self.kept.to("cpu", memory_format=torch.contiguous_format).eval(), history)
+        return Trained(self.kept.cpu().to(memory_format=torch.contiguous_format).eval(), history)
 
     def _checkpoint(self) -> Checkpoint:
         folder, session = self.course.checkpoints, self.session

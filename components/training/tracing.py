@@ -1,7 +1,7 @@
 """A torch network as the verifier's graph over the very same weights, so that its bounds can be trained."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -58,6 +58,7 @@ class _Graph:
         self.layers, self.places = [Layer((), x.new_zeros(x.numel()))], {id(x): 0}
 
     def follow(self, name: str, args: tuple[Any, ...], options: dict[str, Any], result: Tensor) -> None:
+        place: int | None
         if name in _SAME_VALUES:
             place = self.places[id(args[0])]
         elif name in _MOVED_VALUES:
@@ -89,8 +90,8 @@ class _Graph:
 
         def term(x: Tensor) -> tuple[Tensor, Operator]:
             numbers = torch.arange(1, x.numel() + 1, dtype=torch.float64).reshape(x.shape)
-            sources = run(lambda one: numbers if one is x else numbers.new_zeros(one.shape))
-            sources = (sources - run(lambda one: numbers.new_zeros(one.shape))).long().numpy()
+            numbered = run(lambda one: numbers if one is x else numbers.new_zeros(one.shape))
+            sources = (numbered - run(lambda one: numbers.new_zeros(one.shape))).long().numpy()
             [rows] = sources.nonzero()
             pattern = csr_array((np.ones(len(rows)), (rows, sources[rows] - 1)), (len(sources), x.numel()))
             return x, Sparse(pattern, x.new_ones(len(rows)))
@@ -113,12 +114,13 @@ class _Graph:
         if transposed or weight.ndim > 4:
             return None
         lift = 4 - weight.ndim  # A series is an image of height one.
-        stride, padding, dilation = (
-            (*[unit] * lift, *(part * 2)[: 2 - lift])
-            for part, unit in ((stride, 1), (padding, 0), (dilation, 1))
-        )
-        shape = (x.shape[1], *[1] * lift, *x.shape[2:])
-        operator = Conv(weight.unsqueeze(2) if lift else weight, shape, stride, padding * 2, dilation, groups)
+
+        def pair(values: Sequence[int], unit: int) -> tuple[int, int]:
+            return unit if lift else values[0], values[-1]
+
+        shape, ends = (x.shape[1], *pair(x.shape[2:], 1)), pair(padding, 0)
+        kernel = weight.unsqueeze(2) if lift else weight
+        operator = Conv(kernel, shape, pair(stride, 1), ends + ends, pair(dilation, 1), groups)
         return self.add([(x, operator)], 0.0 if bias is None else _per_channel(bias, result), result)
 
     def _avg_pool2d(

@@ -17,13 +17,14 @@ from proofmark.components.verification.graph.operators import Dense
 def worst_outputs(step: Step, eps: float) -> Tensor:
     """A regressor's farthest outputs; or each class's largest lead over the true one, which serve as logits."""
     network = as_graph(step.session.network, step.x[:1])
-    box = replace(step.threat, eps=eps).box(step.x.cpu())
-    region = Region(*(end.to(step.x).flatten(1) for end in box))
+    lower, upper = (end.to(step.x).flatten(1) for end in replace(step.threat, eps=eps).box(step.x.cpu()))
+    region = Region(lower, upper)
     (source, head), *others = network.layers[-1].terms
     if step.problem.kind == "classification" and isinstance(head, Dense) and not others:
         # Bounding each difference, with the last layer folded in, is tighter than subtracting bounds.
         bounds = interval_bounds(Network(network.layers[:-1]), region)
-        features = Region(*(end[:, None] for end in bounds.values(network.layers[source], source)))
+        lower, upper = bounds.values(network.layers[source], source)
+        features = Region(lower[:, None], upper[:, None])
         bias = network.layers[-1].bias
         return bias - bias[step.y, None] - features.minimum(head.weight[step.y, None] - head.weight)
     bounds = interval_bounds(network, region)

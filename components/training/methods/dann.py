@@ -45,7 +45,7 @@ class Dann(Trainer):
             raise Unsupported(
                 "Domain-adversarial training needs trainable features before a last dense layer."
             )
-        width, seen = dense[-1].weight.shape[1], {}
+        width, seen = dense[-1].weight.shape[1], dict[str, "Tensor"]()
         head = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, _HEAD_WIDTH), nn.ReLU(), nn.Linear(_HEAD_WIDTH, 2)
         )
