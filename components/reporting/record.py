@@ -8,6 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from proofmark.components.assessment.metric import Metric
+from proofmark.components.assessment.metrics import Measurement
+from proofmark.components.assessment.outputs import output_groups
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.reporting import wording
@@ -21,6 +23,10 @@ _STAGES = {
     "source": "before resizing and normalisation",
     "before": "before normalisation",
     "after": "after normalisation",
+}
+_ALSO_GRADIENTS = {
+    "strong": "everything, with gradients if the model gives them",
+    "art": "the scores, and gradients if the model gives them and this attack uses them",
 }
 _STUDIES = {
     "combinations": "Several disturbances at once. Their joint effect cannot be inferred from the single ones.",
@@ -60,6 +66,13 @@ def _spelt(value: Any) -> str:
     return format_level(value) if isinstance(value, float) else wording.cell(value)
 
 
+def _knowledge(attack: Attack) -> str:
+    """What an attack needs at the least is not all that it uses."""
+    if attack.needs.access != "scores":
+        return "everything, with gradients"
+    return _ALSO_GRADIENTS.get(attack.method.partition(":")[0], "the scores only")
+
+
 class Record:
     """The template asks it for each item's content."""
 
@@ -97,11 +110,16 @@ class Record:
         }
 
     @property
+    def _of_samples(self) -> list[Measurement]:
+        """A regressor's horizons and channels are stored with the subgroups, but divide no samples."""
+        subject = self._material.subject
+        parts = {(one.by, one.values) for one in output_groups(subject.data)} if subject else set()
+        return [one for one in self._result.subgroups if (one.by, one.group) not in parts]
+
+    @property
     def subgroups(self) -> str:
         own = {
-            (one.by, one.group): one.n
-            for one in self._result.subgroups
-            if one.kind == "clean" and len(one.by) == 1
+            (one.by, one.group): one.n for one in self._of_samples if one.kind == "clean" and len(one.by) == 1
         }
         return wording.listing(
             (wording.short(f"{by[0]} = {group[0]}") + f" ({n:,})" for (by, group), n in own.items()), 24
@@ -120,7 +138,7 @@ class Record:
         goal = "any wrong answer" if self._material.problem == "classification" else "the largest error"
         return {
             "goal": goal if one.target is None else f"the class with index {one.target}",
-            "knowledge": "the scores only" if one.needs.access == "scores" else "everything, with gradients",
+            "knowledge": _knowledge(one),
             "capability": f"{wording.norm_name(one.norm)}: {budgets}",
             "settings": settings(one, "norm", "eps", "target"),
         }
@@ -135,10 +153,13 @@ class Record:
 
     def untested(self) -> Iterator[str]:
         material, subject = self._material, self._material.subject
-        norms = {one.norm for one in (*material.measured("attack"), *material.proofs)}
+        targeted = {one.condition for one in material.measured("attack", "target_rate")}
+        attacks = [one for one in material.measured("attack") if one.condition not in targeted]
+        norms = {one.norm for one in (*attacks, *material.proofs)}
         if not norms:
-            yield "Attacks on the test samples. No worst case was searched for around them."
-        elif norms & wording.NORMS.keys() and (
+            what = "Attacks without a target class" if targeted else "Attacks on the test samples"
+            yield f"{what}. No worst case was searched for around the samples."
+        elif "edits" not in norms and (
             others := [name for norm, name in wording.NORMS.items() if norm not in norms]
         ):
             yield f"Attacks in {wording.listing(others)}. A result in one norm says nothing of another."
@@ -154,7 +175,7 @@ class Record:
             yield "Natural disturbances of any kind."
         elif suited:
             yield f"Other disturbances, such as {wording.listing(map(wording.spoken, suited), 40)}."
-        if not self._result.subgroups:
+        if not self._of_samples:
             yield "Subgroups. An overall figure can hide a group on which the model fails."
         studied = {one.method for one in self._result.studies}
         yield from (words for study, words in _STUDIES.items() if study not in studied)

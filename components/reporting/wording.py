@@ -47,6 +47,11 @@ def outwards(value: float, upwards: bool) -> str:
     return number(float(digits.create_decimal(repr(float(value)))))
 
 
+def unrounded(value: float) -> str:
+    """With digits enough that 0.99996 does not read as the 1 that it falls short of."""
+    return number(value) if abs(value) >= 1e4 or f"{value:.4g}" != f"{value:.2g}" else f"{value:.7g}"
+
+
 def higher_is_better(metric: str) -> bool:
     return Metric.registered().get(metric, Metric).higher_is_better and not metric.endswith(_BAD_WHEN_HIGH)
 

@@ -12,12 +12,16 @@ from opened import opened
 from report_kit import Page, measured, text
 
 from proofmark.components.assessment.requirements import Judgement
+from proofmark.components.attacks.attack import Attack
 from proofmark.components.comparison.audit import AuditRecord
 from proofmark.components.comparison.difference import Difference
 from proofmark.components.problems.regression import Regression
 from proofmark.components.reporting.bracket import brackets, distance_charts
 from proofmark.components.reporting.formal import formal
+from proofmark.components.reporting.material import Material, Plan
+from proofmark.components.reporting.record import Record
 from proofmark.components.reporting.summary import headline
+from proofmark.components.reporting.wording import unrounded
 from proofmark.components.training.history import Epoch, History
 from proofmark.components.training.improvement import Contender, Improvement
 
@@ -197,3 +201,26 @@ def test_a_regression_is_on_the_first_screen(five, tmp_path):
 def test_unlabelled_data_is_not_called_correct(tmp_path):
     subject = subject_for(threshold, FIVE_X, labels="predicted")
     assert "not correctness" in Page(measured(tmp_path, subject, attacks=[PGD])).texts("banner")[0]
+
+
+@pytest.mark.parametrize(("method", "known"), [("strong", "with gradients"), ("square", "the scores only")])
+def test_the_attackers_knowledge_is_what_it_uses(five, method, known):
+    record = Record(Material(None, Plan(0), five))
+    assert known in record.attacker(Attack.named(method).model_validate({"eps": 0.1}))["knowledge"]
+
+
+def test_what_was_not_tested_is_not_hidden_by_its_like(five, tmp_path):
+    def untested(subject, *attacks):
+        (folder := tmp_path / subject.problem.kind).mkdir()
+        return " ".join(Record(measured(folder, subject, attacks=attacks)).untested())
+
+    assert "No worst case was searched" in untested(five, PGD | {"target": 0})
+    x = np.random.default_rng(0).random((6, 1, 4, 4), np.float32)
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 2))
+    regressor = opened(network, (x, x[:, 0, 0, :2]))[1]
+    found = untested(regressor, {"method": "patch", "eps": 0.1, "steps": 1, "tries": 1})
+    assert "Attacks in L∞, L2 and L1" in found and "Subgroups." in found
+
+
+def test_a_figure_just_short_of_its_bound_does_not_read_as_the_bound():
+    assert [*map(unrounded, (0.99996, 0.5, 0.61549, 12345.6))] == ["0.99996", "0.5", "0.6155", "12,346"]
