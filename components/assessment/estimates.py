@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from math import hypot, isfinite
+from math import hypot, inf, isfinite, nan
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -77,8 +77,11 @@ class View:
         return np.append(self.value(metric), self.resampled(metric))
 
     def summary(self, estimates: np.ndarray, unseen: float = 0) -> tuple[float, Interval]:
-        """The value of such arithmetic and its interval, widened for what the samples may have missed."""
-        value = float(estimates[0])
+        """The value of such arithmetic and its interval, widened for what the samples may have missed.
+
+        Minus infinity is undefined: it comes from taking away an infinite error, and would meet any bound.
+        """
+        value = nan if estimates[0] == -inf else float(estimates[0])
         return value, _widened(
             value, percentiles(value, estimates[1:], self.resampling.units), unseen, unseen
         )

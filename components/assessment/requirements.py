@@ -168,11 +168,11 @@ class Requirement(Settings):
     def judge(self, measurements: list[Measurement]) -> Judgement:
         """The worst verdict among the measurements that it covers. Having none is never a pass."""
         covered = [one for one in measurements if self._bounds(one)]
-        checks = [(check, one) for one in covered for check in self._checks(one)]
+        checks = [(check, one) for one in covered for check in self._checks(_allowing_for_chance(one))]
         if not checks:
             return self._judgement("undetermined", f"{self.metric} was not measured.")
         check, one = min(checks, key=lambda pair: (WORST_FIRST.index(pair[0].verdict), pair[0].room))
-        place = f"{_place(one)}: " if len(covered) > 1 else ""
+        place = f"{_place(one)}: " if len(covered) > 1 or (one.group and not self.group) else ""
         if any(map(isnan, (check.value, *check.ci))):
             return self._judgement(
                 "undetermined", f"{place}the figure is undefined on these {one.n} samples."
@@ -234,6 +234,23 @@ class Requirement(Settings):
             basis=self.basis,
             samples_needed=needed,
         )
+
+
+def _allowing_for_chance(one: Measurement) -> Measurement:
+    """A share `alpha` of the samples that do not hold may be certified, so the interval reaches further down."""
+    metric = Metric.registered().get(one.metric, Metric)
+    if one.alpha is None or not (metric.share and metric.higher_is_better):
+        return one
+    low, high = one.ci
+    slack, drop = min(low, (1 - low) * one.alpha / (1 - one.alpha)), one.drop
+    if drop and drop.baseline:
+        (least, most), (least_share, most_share) = drop.absolute_ci, drop.relative_ci
+        ends = {
+            "absolute_ci": (least, most + slack),
+            "relative_ci": (least_share, most_share + slack / drop.baseline),
+        }
+        drop = drop.model_copy(update=ends)
+    return one.model_copy(update={"ci": (low - slack, high), "drop": drop})
 
 
 def _cell(by: tuple[str, ...], values: tuple[str, ...]) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from math import cos, pi
 
 import torch
@@ -14,6 +15,7 @@ from proofmark.components.attacks.climb import climb
 from proofmark.components.attacks.methods.square import Square
 from proofmark.components.attacks.region import unit
 from proofmark.components.attacks.search import Search
+from proofmark.components.attacks.surrogate import Pass
 from proofmark.components.defences.guard import Guarding
 from proofmark.components.problems.classification import pick, without
 
@@ -24,6 +26,7 @@ _RIVALS = 3
 _BEYOND = 0.05
 """How far past its threshold each part of the loss keeps pulling."""
 _QUERIES_PER_STEP = 5
+_PROBES, _SAME_SLOPE = 8, 0.05
 
 
 class Adaptive(Attack):
@@ -34,9 +37,11 @@ class Adaptive(Attack):
     def run(self, search: Search) -> None:
         assert isinstance(search.goal, Guarding)
         gradients = search.surrogate.has_gradients
-        for aim, goals in _aims(search, search.goal) if gradients else ():
-            for rule, weights in self._routes:
-                self._follow(search, rule, weights, aim, goals)
+        if gradients:
+            aims = [*_aims(search, search.goal)]
+            passes = _passes(search, search.goal, *aims[0])
+            for how, (aim, goals), (rule, weights) in product(passes, aims, self._routes):
+                self._follow(search, rule, weights, aim, goals, how)
         queries = _QUERIES_PER_STEP * self.steps * (1 if gradients else 10)
         Square(norm=self.norm, eps=self.eps, queries=queries).run(search)
 
@@ -48,7 +53,7 @@ class Adaptive(Attack):
         return [(narrow, (2.0,)), (broad, (2.0,)), (narrow, (0.3, 3.0)), (steepest, (0.0, 1.0, 10.0))]
 
     def _follow(
-        self, search: Search, rule: StepRule, weights: tuple[float, ...], aim: Aim, goals: Tensor
+        self, search: Search, rule: StepRule, weights: tuple[float, ...], aim: Aim, goals: Tensor, how: Pass
     ) -> None:
         assert isinstance(search.goal, Guarding)
         points = search.region.centre.clone()
@@ -56,8 +61,24 @@ class Adaptive(Attack):
             if len(rows := search.open_rows):
                 loss = partial(_loss, search.goal, aim, weight)
                 points[rows] = climb(
-                    search, rows, points[rows], self.steps, rule, loss, goals[rows], how="exact"
+                    search, rows, points[rows], self.steps, rule, loss, goals[rows], how=how
                 ).point
+
+
+def _passes(search: Search, goal: Guarding, aim: Aim, goals: Tensor) -> tuple[Pass, ...]:
+    """Also straight through, if the model rounds. The surrogate cannot tell, since the alarms keep their slopes."""
+    x, loss = search.inputs(search.region.centre[:_PROBES]), partial(_loss, goal, aim, 0.0)
+
+    def slope(how: Pass) -> Tensor:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            gradient = search.surrogate.read(x, loss, goals[:_PROBES], True, how).gradient
+        assert gradient is not None
+        return gradient
+
+    exact, through = slope("exact"), slope("straight_through")
+    same = (exact - through).norm() <= _SAME_SLOPE * through.norm()
+    return ("exact",) if same else ("straight_through", "exact")
 
 
 def _quiet_steps(steps: int, spread: bool) -> StepRule:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from proofmark.components.defences.detectors import Detector, Scores
 from proofmark.components.errors import Unsupported
+from proofmark.components.judge import Judge
 from proofmark.components.models.model import Model
 from proofmark.components.problems.classification import Classification
 from proofmark.components.problems.problem import Problem
@@ -66,6 +67,13 @@ class Guarding(Classification):
         return {"correct": self.correct(outputs, y).numpy()}
 
 
+class _Defended(Subject):
+    @property
+    def judge(self) -> Judge:
+        """Attacks average a random model's gradients, but its scores are already means over many calls."""
+        return Judge(replace(self.model, random=False), self.problem)
+
+
 def guarded(subject: Subject, detectors: list[Detector]) -> Subject:
     """The same samples, under a model whose outputs end in the alarms."""
     first = subject.data.batch(slice(256))
@@ -75,12 +83,10 @@ def guarded(subject: Subject, detectors: list[Detector]) -> Subject:
         torch.no_grad()(_Guarded(subject.judge.outputs, detectors)),
         cache(lambda: _Guarded(subject.model.module(), detectors).eval()),
         _no_graph,
+        random=subject.model.random,
     )
-    return replace(
-        subject,
-        model=model,
-        problem=Guarding(task=subject.problem, alarms=len(detectors), typical_margin=typical),
-    )
+    problem = Guarding(task=subject.problem, alarms=len(detectors), typical_margin=typical)
+    return _Defended(model, subject.data, problem, subject.device)
 
 
 def _no_graph() -> NoReturn:

@@ -17,7 +17,7 @@ class Smoothed:
     model: Callable[[np.ndarray], np.ndarray]
     """From a float32 batch in the units of `input_range` to a row of scores or values for each sample."""
     sigma: float | np.ndarray
-    """The certificate's sigma, times each value's budget if the spec's constraints give budgets."""
+    """The certificate's sigma, times each value's budget under constraints. A frozen value's is 0."""
     draws: int = 1000
     alpha: float = 0.001
     seed: int | None = None

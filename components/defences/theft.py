@@ -50,7 +50,7 @@ class Thief:
 
     def removals(self) -> Iterator[Variant]:
         """A model that gives only scores can only be distilled."""
-        if self._has_weights:
+        if self.has_weights:
             for rate in _RATES:
                 yield Variant("fine_tuning", rate, self._trained(deepcopy(self.subject.model.module()), rate))
             for change in (Pruning(), Quantisation()):
@@ -75,7 +75,7 @@ class Thief:
     def forgery(self, count: int) -> Triggers:
         """Labels of the thief's choice, and noise that a targeted attack has moved until the model gives them."""
         start = self._guess(0, count)
-        if not self._has_weights:  # Without gradients, the model's own answers serve as the labels.
+        if not self.has_weights:  # Without gradients, the model's own answers serve as the labels.
             return start._replace(y=self.subject.judge.outputs(start.x).argmax(1))
         problem, data = self.subject.problem, in_memory(self.own, *start)
         course = Course(data, problem, constraints=self.scene.constraints)
@@ -94,7 +94,7 @@ class Thief:
         return max((one.matched(self.subject.judge.outputs(one.x)) for one in guesses), key=np.sum)
 
     @cached_property
-    def _has_weights(self) -> bool:
+    def has_weights(self) -> bool:
         return Surrogate(self.subject).has_gradients and any(
             True for _ in self.subject.model.module().parameters()
         )

@@ -42,6 +42,11 @@ class Scoring:
             found += self._detection(_part(name, kind), clean, read(defended, examples)) if examples else ()
         return [*found, *self._on_unfamiliar_inputs(name, clean, defended)]
 
+    @property
+    def notes(self) -> list[str]:
+        blind = "The model has no gradients, so only random search attacked it. A stronger attacker may do better."
+        return [] if self.trial.disturber.attacks else [blind]
+
     def _on_clean_data(self, name: str, accepted: np.ndarray) -> Figures:
         position = self.unseen.position
         right = self.bench.clean.rows.set_index("index").loc[position, "correct"].to_numpy()

@@ -68,8 +68,8 @@ class Benchmark(BaseModel):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         known = {name for category in self.categories for name in category}
-        if not all(one.label in known and one.levels for one in self.corruptions):
-            raise ValueError("each corruption needs its levels and a category")
+        if not all(one.label in known and any(one.levels) for one in self.corruptions):
+            raise ValueError("each corruption needs a level above 0 and a category")
         return self
 
     @classmethod

@@ -107,12 +107,20 @@ def standardised(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def corruption_error(errors: np.ndarray, baseline: np.ndarray | None = None) -> np.ndarray:
-    """One corruption's errors, with levels along the first axis: their mean, or their sum over the baseline's."""
+    """One corruption's errors, with levels along the first axis: their mean, or their sum over the baseline's.
+
+    It is undefined if the baseline's error is infinite, as after a NaN answer.
+    """
+    if baseline is None:
+        return errors.mean(0)
     with np.errstate(all="ignore"):
-        return errors.mean(0) if baseline is None else errors.sum(0) / baseline.sum(0)
+        return errors.sum(0) / np.where(np.isfinite(baseline), baseline, np.nan).sum(0)
 
 
 def fault_score(clean: np.ndarray, disturbed: np.ndarray) -> np.ndarray:
-    """The clean loss over the disturbed loss, averaged over the levels along the first axis."""
+    """The clean loss over the disturbed loss, averaged over the levels along the first axis.
+
+    It is undefined if the clean loss is infinite, as after a NaN answer.
+    """
     with np.errstate(all="ignore"):
-        return ((clean + 1e-6) / (disturbed + 1e-6)).mean(0)
+        return ((np.where(np.isfinite(clean), clean, np.nan) + 1e-6) / (disturbed + 1e-6)).mean(0)

@@ -74,3 +74,12 @@ def test_an_undefined_figure_meets_nothing():
     )
     judged = Requirement(metric="auroc", at_least=0).judge(measured)
     assert judged.verdict == "undetermined" and "undefined" in judged.reason
+
+
+def test_a_requirement_allows_for_certificates_that_are_wrong_by_chance():
+    """With alpha 0.2, 80% are certified on average where 75% hold."""
+    clean, found = accuracies(9000, 8000, 10_000)
+    figures = [clean, found.model_copy(update={"alpha": 0.2})]
+    bounds = ({"at_least": 0.73}, {"at_least": 0.76}, {"max_drop_points": 17}, {"max_drop_points": 14})
+    verdicts = [Requirement(method="fog", **bound).judge(figures).verdict for bound in bounds]
+    assert verdicts == ["meets", "undetermined"] * 2

@@ -63,7 +63,8 @@ def study(bench, method, **settings):
 
 
 def test_the_identity_is_stable_and_accuracy_stands_beside_it():
-    found, _ = study(bench_for(subject_for(threshold, FIVE_X, FIVE_Y)), "metamorphic")
+    found, outcome = study(bench_for(subject_for(threshold, FIVE_X, FIVE_Y)), "metamorphic")
+    assert "No output changes" in outcome.notes[0]
     assert found == {("stability", "all inputs"): 1, ("accuracy", "clean"): 0.8}
 
 
@@ -282,3 +283,32 @@ def test_every_item_of_a_corpus_can_be_made_again_from_the_manifest(tmp_path):
             again(alone.data.batch([0]), item.level, item.repeat)[0], torch.tensor(shard["x"][item.row])
         )
         assert (shard["source"][item.row], shard["y"][item.row]) == (item.source, subject.data.y[item.source])
+
+
+def nan_at(value):
+    return lambda x: torch.where((x - value).abs() < 1e-3, torch.nan, x)
+
+
+def test_a_nan_answer_improves_no_figure():
+    x, y, sweeps = np.full((9, 1), 0.5), np.ones((9, 1)), [lowering(0.1), lowering(0.2, name="more")]
+    when_clean, when_lowered, sound = (
+        subject_for(nan_at(value), x, y, problem=Regression()) for value in (0.5, 0.4, 9)
+    )
+    for bench, method, settings, metric in (
+        (bench_for(when_clean, sweeps), "fault_score", {}, "fault_score_mean"),
+        (bench_for(when_clean, sweeps, sound), "corruption_error", {"baseline": OTHER}, "relative_mce"),
+        (bench_for(sound, sweeps, when_lowered), "corruption_error", {"baseline": OTHER}, "mce"),
+        (bench_for(when_lowered, sweeps), "combinations", {}, "interaction"),
+    ):
+        [figure] = [one for one in Study.named(method)(**settings).run(bench).figures if one.metric == metric]
+        assert np.isnan([figure.value, *figure.ci]).all(), metric
+
+
+def test_a_corruption_that_the_baseline_shrugs_off_has_a_wide_interval():
+    """The baseline fails on 1 and on 100 of 100. One error of ours, which 100 samples can miss, would be 1."""
+    x, sweeps = np.repeat([0.55, 0.7], [1, 99])[:, None], [lowering(0.1), lowering(0.3, name="more")]
+    bench = bench_for(subject_for(lambda x: threshold(x + 1), x), sweeps, subject_for(threshold, x))
+    _, outcome = study(bench, "corruption_error", baseline=OTHER)
+    highest = {(one.metric, *one.group): one.ci[1] for one in outcome.figures}
+    assert highest["corruption_error", "lowering"] > 3 and highest["corruption_error", "more"] < 0.04
+    assert highest["mce",] > 1.5 and highest["relative_mce",] > 1.5

@@ -171,3 +171,28 @@ def test_a_regressor_on_a_table_with_categories(tmp_path):
 def test_too_few_samples_for_the_threshold(tmp_path):
     with pytest.raises(InputError, match="needs 19 held-out samples"):
         study(on_test_set(plain(), 40), tmp_path, "detectors", **QUICK)
+
+
+class RestlessRest(Detector):
+    def forward(self, x, outputs, model):
+        return 100 * (x[:, 20:] - 0.5).abs().mean(1) - 0.1
+
+
+def twenty_values(x):
+    """Only a change of all twenty breaks it, which random search does not find unseen."""
+    signs = torch.tensor([1.0, -1.0] * 10 + [1e-4] * 380)
+    return threshold(4 + (x - 0.5) @ signs[:, None])
+
+
+HIDING = {
+    "rounds": lambda x: twenty_values((250 * x).round() / 250),
+    "is random": lambda x: twenty_values(x + (x - 0.5) * torch.randn_like(x)),
+}
+
+
+@pytest.mark.parametrize("way", HIDING)
+def test_the_adaptive_attack_sees_through_a_model_that_hides_its_gradient(way):
+    torch.manual_seed(0)
+    subject = subject_for(HIDING[way], np.full((2, 400), 0.5), [0] * 2, random=way == "is random")
+    trial = Trial(subject, Disturber(subject, Constraints(), "linf", 0.2, 0), 10)
+    assert sorted(trial.evading(guarded(subject, [RestlessRest((400,), 0.0)]))) == [0, 1]

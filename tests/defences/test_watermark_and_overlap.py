@@ -166,6 +166,10 @@ def test_a_benchmark_is_made_saved_and_scored(tmp_path):
     assert len(before.tables["Drop by corruption and severity"]) == sum(
         len(one.levels) for one in benchmark.corruptions
     )
+    padded = [one.model_copy(update={"levels": (0.0, *one.levels)}) for one in benchmark.corruptions]
+    path.write_text(benchmark.model_copy(update={"corruptions": (*padded, padded[0])}).model_dump_json())
+    again = study(on_test_set(trained.network), tmp_path, "corruption_benchmark", path=path)
+    assert figures(again, "benchmark_accuracy")[""] == pytest.approx(score)
     assert "shape" in CorruptionBenchmark(path=path).obstacle(replace(digits()[1], shape=(3, 8, 8)))
     path.write_text("{}")
     with pytest.raises(InputError, match="not a benchmark"):

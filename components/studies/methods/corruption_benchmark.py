@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -44,11 +45,11 @@ class CorruptionBenchmark(Study):
     def run(self, bench: Bench) -> Outcome:
         benchmark, accuracy, clean = Benchmark.read(self.path), named("accuracy"), bench.view(bench.clean)
         plot = Plot(title="Accuracy on the benchmark", across="severity", up="accuracy", series={})
-        outcome, means = Outcome(plots=[plot]), []
+        outcome, means = Outcome(plots=[plot]), defaultdict(list)
         rows: list[dict[str, Cell]] = []
         for corruption in benchmark.corruptions:
             disturbance, name, estimates = bench.bind(corruption), corruption.label, []
-            for severity, level in enumerate(corruption.levels, 1):
+            for severity, level in enumerate(filter(None, corruption.levels), 1):
                 condition = bench.run(f"{self.label}: {name}", level, partial(disturbance, level=level))
                 outcome.figures += bench.measure(condition, self.label, name)
                 estimates.append(bench.view(condition).estimates(accuracy))
@@ -62,8 +63,8 @@ class CorruptionBenchmark(Study):
                     place | {"level": level, "accuracy": value, "drop": clean.value(accuracy) - value}
                 )
                 plot.series.setdefault(name, []).append((severity, value))
-            means.append(np.mean(estimates, 0))
-        score, unseen = np.mean(means, 0), clean.unseen(accuracy)
+            means[benchmark.category_of(name)].append(np.mean(estimates, 0))
+        score, unseen = np.mean([np.mean(each, 0) for each in means.values()], 0), clean.unseen(accuracy)
         value, (low, high) = clean.summary(score, unseen)
         outcome.figures.append(self.figure("benchmark_accuracy", value, (max(low, 0), min(high, 1)), clean.n))
         outcome.figures.append(

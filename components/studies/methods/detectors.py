@@ -114,9 +114,8 @@ class Detectors(DetectorStudy):
 
     def run(self, bench: Bench) -> Outcome:
         detectors, scoring = self.prepare(bench, self.false_alarms)
-        return Outcome(
-            figures=[one for name in detectors for one in scoring.figures([detectors[name]], name)]
-        )
+        figures = [one for name in detectors for one in scoring.figures([detectors[name]], name)]
+        return Outcome(figures=figures, notes=scoring.notes)
 
 
 class SafeguardStudy(DetectorStudy):
@@ -138,4 +137,6 @@ class SafeguardStudy(DetectorStudy):
         ]
         invalid = np.array([status == "invalid" for status, _ in answers])
         figures = scoring.figures([*detectors.values()], invalid=invalid)
-        return Outcome(figures=figures, tables={"Answers on clean data": table}, files=[name])
+        return Outcome(
+            figures=figures, tables={"Answers on clean data": table}, files=[name], notes=scoring.notes
+        )

@@ -17,7 +17,7 @@ from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.plugins import Function, resolve
 from proofmark.components.registry import Needs, by_name
-from proofmark.components.settings import ANY_DATA, AnyCase, Level, Levels, OneOrMany
+from proofmark.components.settings import ANY_DATA, AnyCase, Level, Levels, OneOrMany, format_level
 from proofmark.components.studies.statistics import (
     SHARE,
 )
@@ -96,6 +96,11 @@ class Metamorphic(Study):
             found = np.concatenate(
                 [partner.judge.outputs(transform(b)).numpy() for b in subject.data.batches()]
             )
+            if level != 0 and not self.partner and np.array_equal(found, original, equal_nan=True):
+                where = "" if level is None else f" at {format_level(level)}"
+                outcome.notes.append(
+                    f"No output changes at all{where}. Check that the transform changes the input."
+                )
             stable = self._agree(found, expected, subject) & np.isfinite(original).all(1)
             bench.record(self.label, level, [(subject.data.position, {"correct": stable})])
             view = bench.view_of_columns(value=stable)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
+from statistics import fmean
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -69,6 +70,7 @@ class CorruptionError(Summary):
         clean, own = self._errors(bench, bench.clean, swept)
         view, outcome = bench.view(bench.clean), Outcome()
         unseen = view.unseen(named(bench.subject.problem.metrics[0]))
+        allowances = dict.fromkeys(own, unseen)
         each = {name: corruption_error(errors) for name, errors in own.items()}
         outcome.figures.append(
             self.summarised("mce_unnormalised", np.mean([*each.values()], 0), view, unseen=unseen)
@@ -79,18 +81,23 @@ class CorruptionError(Summary):
             )
             each = {name: corruption_error(own[name], theirs[name]) for name in own}
             relative = [corruption_error(own[name] - clean, theirs[name] - their_clean) for name in own]
-            unseen /= max(float(np.mean([errors[:, 0].mean() for errors in theirs.values()])), 1e-9)
-            outcome.figures.append(self.summarised("mce", np.mean([*each.values()], 0), view, unseen=unseen))
-            if unharmed := [name for name in own if theirs[name][:, 0].mean() <= their_clean[0]]:
+            # Errors that the samples missed are divided by the baseline's too, each by its own divisor.
+            divisors = {name: float(theirs[name][:, 0].mean()) for name in own}
+            allowances = {name: unseen / max(divisors[name], 1e-9) for name in own}
+            outcome.figures.append(
+                self.summarised("mce", np.mean([*each.values()], 0), view, unseen=fmean(allowances.values()))
+            )
+            if unharmed := [name for name in own if divisors[name] <= their_clean[0]]:
                 outcome.notes.append(
                     f"The relative mCE is undefined: the baseline loses nothing under {', '.join(unharmed)}."
                 )
             else:
+                allowance = fmean(unseen / (divisor - their_clean[0]) for divisor in divisors.values())
                 outcome.figures.append(
-                    self.summarised("relative_mce", np.mean(relative, 0), view, unseen=unseen)
+                    self.summarised("relative_mce", np.mean(relative, 0), view, unseen=allowance)
                 )
         outcome.figures += [
-            self.summarised("corruption_error", each[name], view, name, unseen) for name in each
+            self.summarised("corruption_error", each[name], view, name, allowances[name]) for name in each
         ]
         return outcome
 

@@ -79,6 +79,10 @@ class Watermark(Study):
         variants = [Variant("none", None, subject.judge.outputs)]
         variants += thief.removals() if "removal" in self.tests else ()
         variants += thief.evasions() if "evasion" in self.tests else ()
+        if "removal" in self.tests and not thief.has_weights:
+            outcome.notes.append(
+                "The model's weights are out of reach, so distillation is the only removal tried."
+            )
         if len(variants) > 1:
             self._try(bench, variants, triggers, unseen, outcome)
         if "ambiguity" in self.tests:
