@@ -34,7 +34,13 @@ def _names(family: type[Method], without: Iterable[str] = ()) -> tuple[str, ...]
 
 
 if TYPE_CHECKING:
-    _Attack = _Perturbation = _Metric = _Verifier = _Trainer = _Architecture = _Norm = str
+    _Attack = str
+    _Perturbation = str
+    _Metric = str
+    _Verifier = str
+    _Trainer = str
+    _Architecture = str
+    _Norm = str
 else:
     _Attack, _Perturbation, _Trainer = (Literal[_names(one)] for one in (Attack, Perturbation, Trainer))
     _Metric = Literal[_names(Metric, BROUGHT_BY_ATTACKS)]
@@ -112,7 +118,9 @@ def inputs(spec: str | Content | None, model: str | None, data: str | None, targ
         put(content, "data.path", absolute(data, "data"))
     if target.strip():
         put(content, "data.target", target.strip())
-    return {"name": Path(model or data or "proofmark").stem} | content
+    # Every version of a registered model belongs to one series of audits.
+    registered = re.match(r"models:/([^/@]+)", model or "")
+    return {"name": registered[1] if registered else Path(model or data or "proofmark").stem} | content
 
 
 def with_training_data(content: Content, path: str) -> Content:

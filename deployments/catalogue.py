@@ -40,6 +40,8 @@ DEAD_RUNS = AutomationCore(
     ),
     actions=[
         ChangeFlowRunState(
+            name=None,
+            force=False,
             state=StateType.CRASHED,
             message="Its process stopped answering. Start it again: finished shards are kept.",
         )

@@ -87,10 +87,13 @@ def remove(name_or_spec: str) -> str:
     """Past runs, the baseline and the trend stay."""
     with _client() as client:
         deployments = _deployments(client)
-        for one in deployments:
-            if one.name == _deployment_name(name_or_spec) or _is_of(one, Path(name_or_spec)):
-                client.delete_deployment(one.id)
-                return one.name.removeprefix(_PREFIX)
+        # A spec that was renamed and scheduled again has two.
+        named = _deployment_name(name_or_spec)
+        chosen = [one for one in deployments if one.name == named or _is_of(one, Path(name_or_spec))]
+        for one in chosen:
+            client.delete_deployment(one.id)
+    if chosen:
+        return ", ".join(one.name.removeprefix(_PREFIX) for one in chosen)
     names = [one.name.removeprefix(_PREFIX) for one in deployments]
     raise InputError(
         f"'{name_or_spec}' is not scheduled. {suggest(name_or_spec, names) if names else 'Nothing is.'}"
@@ -104,7 +107,8 @@ def _client() -> Iterator[SyncPrefectClient]:
 
 
 def _deployments(client: SyncPrefectClient) -> list[DeploymentResponse]:
-    ours, found = DeploymentFilter.model_validate({"tags": {"all_": ["proofmark", _TAG]}}), []
+    ours = DeploymentFilter.model_validate({"tags": {"all_": ["proofmark", _TAG]}})
+    found: list[DeploymentResponse] = []
     while page := client.read_deployments(deployment_filter=ours, offset=len(found)):
         found += page
     return found

@@ -28,7 +28,7 @@ from proofmark.deployments.processes import Launcher, launching
 from proofmark.deployments.workers import is_online, start_worker, stop_workers
 from proofmark.tasks.leftovers import settle_dead_runs
 from proofmark.tasks.servers import prefect_server
-from proofmark.tasks.tracking import brief
+from proofmark.tasks.tracking import brief, without_login
 
 TIDY_SECONDS = 10
 
@@ -89,7 +89,8 @@ def deploy(gpu_limit: int | None) -> str:
     """On the server that is configured, whose address it returns."""
     with lasting_server() as settings, launching(stack_folder()) as launcher:
         _deploy(launcher, settings, gpu_limit)
-    return settings["PREFECT_API_URL"]
+        return without_login(settings["PREFECT_API_URL"])
+    raise Outage("It was stopped before everything was deployed. Run it again.")
 
 
 def work(pool: str, connection: Path | None, limit: int | None, say: Say) -> None:
@@ -174,6 +175,6 @@ def _acquired(lock: FileLock) -> bool:
 
 def _say_addresses(connection: Connection, say: Say) -> None:
     say(f"Prefect  {connection.prefect}")
-    say(f"MLflow   {connection.mlflow}")
+    say(f"MLflow   {without_login(connection.mlflow)}")
     both = "both servers" if connection.mlflow_login else "Prefect"
     say(f"The login for {both} is in {servers.login_file()}")

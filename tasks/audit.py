@@ -23,7 +23,7 @@ from proofmark.conf.spec_file import save_spec
 from proofmark.tasks.baselines import AuditHistory
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
-from proofmark.tasks.tracking import needing_mlflow
+from proofmark.tasks.tracking import needing_mlflow, without_login
 
 PASSED, FAILED = "proofmark.audit.passed", "proofmark.audit.failed"
 
@@ -52,8 +52,10 @@ def fetch_baseline(run: Run, rebaseline: bool) -> StoredRun | None:
 
 def keep_suite(run: Run, baseline: StoredRun | None) -> None:
     """The default suite follows the data's spread and the machine's speed, so only the baseline chooses it."""
-    if baseline is None or not run.spec.needs_suite or not baseline.result.baseline:
+    if baseline is None or not run.spec.needs_suite:
         return
+    if not any(one.kind in ("attack", "perturbation") for one in baseline.result.measurements):
+        return  # Such as a folder of `verify`, which chose no suite.
     content, chosen = run.spec.model_dump(mode="json", exclude_none=True), baseline.spec
     content |= {section: chosen.get(section, []) for section in ("attacks", "perturbations")}
     content["constraints"]["budget"] = content["constraints"]["budget"] or chosen["constraints"].get(
@@ -148,7 +150,7 @@ def announcing_errors() -> Iterator[None]:
         yield
     except Exception as error:
         name = str(flow_run.name).removeprefix("audit ")
-        _emit(FAILED, name, {"state": "Failed", "message": str(error)[:2000]})
+        _emit(FAILED, name, {"state": "Failed", "message": without_login(str(error))[:2000]})
         raise
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from proofmark.components.errors import InputError
 from proofmark.components.reporting.stored import TABLE, StoredRun
-from proofmark.tasks.tracking import connect
+from proofmark.tasks.tracking import brief, connect
 
 if TYPE_CHECKING:
     from mlflow.entities import Experiment
@@ -53,7 +53,7 @@ class AuditHistory:
             for name in ("result.json", "spec.yaml", TABLE):
                 self._client.download_artifacts(run_id, name, str(folder))
         except (MlflowException, OSError) as error:
-            raise InputError(f"MLflow cannot give the files of run {run_id}: {error}") from error
+            raise InputError(f"MLflow cannot give the files of run {run_id}: {brief(error)}") from error
         return StoredRun.open(folder)
 
     def extend_trend(self, run_id: str, passed: bool, regressions: int) -> None:

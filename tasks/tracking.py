@@ -129,9 +129,13 @@ def experiment_id_of(client: MlflowClient, name: str) -> str:
         raise
 
 
+def without_login(text: str) -> str:
+    """An address may hold one."""
+    return re.sub(r"://[^/\s]*@", "://", text)
+
+
 def brief(error: Exception) -> str:
-    """Without the login that an address may hold."""
-    text = re.sub(r"://[^/@\s]*@", "://", " ".join(str(error).split()))
+    text = without_login(" ".join(str(error).split()))
     return text.partition(" with exception")[0][:300].rstrip(".") + "."
 
 

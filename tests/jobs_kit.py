@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import time
 from functools import cache
 from pathlib import Path
 
@@ -11,15 +10,20 @@ import numpy as np
 import onnx
 import pandas as pd
 from onnx import TensorProto, helper, numpy_helper
+from running_stack import PATIENCE
 
 STARTS = [0, 3075, 6150, 9225]
 """The first rows of the attack's shards."""
 
 SLOW_IMPORTS = [
-    "proofmark.flows.evaluate",
-    "proofmark.flows.verify",
+    "proofmark.flows.audit",
+    "proofmark.conf.forms",  # It imports every method.
     "proofmark.components.perturbations.kernels",
     "mlflow.tracking.client",
+    "mlflow.store.tracking.rest_store",
+    "numba.np.arraymath",
+    "numba.np.linalg",
+    "numba.cpython.unicode",
     "onnx2pytorch",
     "pyarrow.parquet",
     "scipy.stats",
@@ -133,7 +137,7 @@ class Started:
 
     def outcome(self):
         """The result as JSON, or the error's class and whole message."""
-        assert self._answers.poll(600)
+        assert self._answers.poll(PATIENCE)
         outcome = self._answers.recv()
         self.process.join()
         return outcome
@@ -160,16 +164,8 @@ def _run(flow, spec, out, environment, answer):
 
 @cache
 def undisturbed(stack):
-    """The job's evidence from one process, with no fault."""
+    """The job's folder from one process, with no fault. Ask for it before a gpu worker is online."""
     job = Job(stack.folder / "undisturbed")
-    Started(stack, job.spec(), job.folder / "run").result()
+    Started(stack, job.spec(device="auto"), job.folder / "run").result()
     assert job.take_starts() == STARTS
-    return evidence(job.folder / "run")
-
-
-def until(found, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not (value := found()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return value
+    return job.folder / "run"

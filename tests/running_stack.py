@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -16,12 +16,54 @@ import psutil
 
 BIN = Path(sys.executable).parent
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+PATIENCE = 240
+"""The most seconds that a test waits for anything."""
+
+SLEEPER = """
+import time
+from proofmark.flows.definition import flow
+from proofmark.tasks.step import step
+
+@step("sleep")
+def sleep():
+    print("asleep", flush=True)
+    time.sleep(1000)
+
+@flow
+def sleeper():
+    sleep()
+"""
 
 
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def until(found):
+    """The first true value of `found()`."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := found()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return value
+
+
+def still_alive(processes):
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            alive += [process] if process.status() != psutil.STATUS_ZOMBIE else []
+    return alive
+
+
+def listening(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            found += [one.laddr for one in process.net_connections() if one.status == "LISTEN"]
+    return found
 
 
 def environment_of(home):
@@ -49,6 +91,11 @@ class Stack:
         self.connection_file = self.home / "stack" / "connection.json"
         self.ports = ["--port", str(free_port()), "--mlflow-port", str(free_port())]
 
+    def ready(self):
+        if self.process is None or self.process.poll() is not None:
+            self.up("--no-gpu-worker")
+        return self
+
     def up(self, *options):
         with self.output.open("w") as output:
             command = [BIN / "proofmark", "up", *self.ports, *options]
@@ -60,6 +107,15 @@ class Stack:
             base_url=f"{self.connection['prefect']}/api", auth=self.login, timeout=120, transport=Patient()
         )
 
+    @property
+    def as_own_servers(self):
+        """The settings of a user with another home, who names these servers."""
+        return environment_of(Path(mkdtemp(dir=self.folder))) | {
+            "PREFECT_API_URL": f"{self.connection['prefect']}/api",
+            "PREFECT_API_AUTH_STRING": ":".join(self.login),
+            "MLFLOW_TRACKING_URI": self.connection["mlflow"],
+        }
+
     def stop(self):
         self.process.send_signal(signal.SIGINT)
         return self.process.wait(120)
@@ -70,9 +126,9 @@ class Stack:
 
         return MlflowClient(self.connection["mlflow"])
 
-    def until(self, found, seconds=600):
-        """The first true value of `found()`."""
-        deadline = time.monotonic() + seconds
+    def until(self, found):
+        """For what asks a server. It fails at once if the stack has stopped."""
+        deadline = time.monotonic() + PATIENCE
         while not (value := found()):
             assert self.process.poll() is None and time.monotonic() < deadline, self.output.read_text()
             time.sleep(0.3)

@@ -63,6 +63,11 @@ def judge(record: AuditRecord) -> list[Judgement]:
 
 def cautions(baseline: Result, audit: Result) -> Iterator[str]:
     """Subgroups, classes and studies are many and have no common test. Requirements bound them."""
+    if baseline.baseline and audit.baseline and 2 * audit.baseline[0].n <= baseline.baseline[0].n:
+        yield (
+            f"This audit has {audit.baseline[0].n} samples and the baseline {baseline.baseline[0].n}, "
+            "so only a larger fall counts as a regression."
+        )
     before, now = _details(baseline), _details(audit)
     if gone := [name for name in before if name not in now]:
         yield f"The baseline has figures of subgroups, classes or studies that this audit lacks: {_some(gone)}."

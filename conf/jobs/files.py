@@ -20,14 +20,17 @@ from proofmark.components.reporting.hashes import hash_files
 class Bundle:
     """Files that were read together. Its digest does not depend on where they are."""
 
-    def __init__(self, files: Sequence[Path], read_since: int | None = None) -> None:
-        """`read_since` is when reading them began, in nanoseconds."""
+    def __init__(self, files: Sequence[Path]) -> None:
         self.files, self._changed = tuple(files), last_change(files)
         self.hashes = hash_files("", files)
-        self.as_read = self.as_hashed and (read_since is None or self._changed <= read_since)
+        self.as_read = self.as_hashed
         """Whether the digest is surely that of what was read."""
         self.folder = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))  # noqa: PTH100
         self.digest = digest_of([(os.path.relpath(one.path, self.folder), one.sha256) for one in self.hashes])
+
+    def note_reading(self, since: int) -> None:
+        """`since` is when reading them began, in nanoseconds."""
+        self.as_read &= self._changed <= since
 
     @property
     def as_hashed(self) -> bool:

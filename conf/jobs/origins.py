@@ -61,7 +61,9 @@ class Origins:
         """Files are hashed once, unless they change."""
         known = self._bundles.get(tuple(files))
         if known is None or not known.as_hashed:
-            known = self._bundles[tuple(files)] = Bundle(files, read_since)
+            known = self._bundles[tuple(files)] = Bundle(files)
+        if read_since is not None:
+            known.note_reading(read_since)
         return known
 
     def named_in(self, settings: Any, besides: Sequence[Bundle]) -> Iterator[Bundle]:
@@ -70,8 +72,15 @@ class Origins:
             if path.is_dir():
                 if not any(one.folder.is_relative_to(path) for one in besides) and (files := _below(path)):
                     yield self.bundle(files, self._began)
+            elif opened := self._data_read_from(path):
+                yield from (one for one in opened if one not in besides)
             elif path.is_file() and not any(path in one.files for one in besides):
                 yield self.bundle([path], self._began)
+
+    def _data_read_from(self, path: Path) -> list[Bundle]:
+        """A table brings the images that it names."""
+        data = (origin.read[0] for _, origin in self._known.values() if origin.recipe.makes == "data")
+        return [one for one in dict.fromkeys(data) if path in one.files]
 
     def add_model(self, source: Source, settings: ModelSettings, read_since: int) -> None:
         if source.files:

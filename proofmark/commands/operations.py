@@ -101,11 +101,11 @@ def _unfinished_in(junit: Path | None, spec: Path, out: Path | None) -> Iterator
     """So that CI never reads an earlier audit's file as this one's, even if this one is killed."""
     from proofmark.components.reporting.junit import write_unfinished
 
+    if junit and junit.suffix.lower() != ".xml":
+        raise InputError(f"--junit names the file to write, which must end in .xml: {junit}")
     if junit is None or (out and junit.resolve().is_relative_to(out.resolve())):
         yield  # The run folder must stay empty until the run is whole.
         return
-    if junit.suffix.lower() != ".xml":
-        raise InputError(f"--junit names the file to write, which must end in .xml: {junit}")
     try:
         junit.parent.mkdir(parents=True, exist_ok=True)
         write_unfinished(spec.stem, "It was interrupted.", junit)

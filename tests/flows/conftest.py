@@ -1,51 +1,27 @@
-import os
 import subprocess
-import time
+import sys
 
-import httpx
 import numpy as np
 import pytest
 from known_models import FIVE_X, FIVE_Y
-from running_stack import BIN, Stack, free_port
+from running_stack import BIN, PATIENCE, Stack
 from threshold_file import save_threshold
 
-
-@pytest.fixture(scope="session")
-def prefect_server(tmp_path_factory):
-    """The environment of a user who has a Prefect server running."""
-    port = free_port()
-    environment = os.environ | {
-        "PREFECT_API_URL": f"http://127.0.0.1:{port}/api",
-        "PREFECT_HOME": str(tmp_path_factory.mktemp("prefect")),
-    }
-    command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port), "--no-ui"]
-    server = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        while server.poll() is None:
-            try:
-                httpx.get(f"{environment['PREFECT_API_URL']}/health").raise_for_status()
-                break
-            except httpx.HTTPError:
-                time.sleep(0.3)
-        yield environment
-    finally:
-        server.terminate()
-        server.wait()
+from proofmark.cli import main
 
 
 @pytest.fixture(scope="session")
 def shared_stack(tmp_path_factory):
     shared = Stack(tmp_path_factory.mktemp("stack"))
     yield shared
-    shared.stop()
+    if shared.process:
+        shared.stop()
 
 
 @pytest.fixture
 def stack(shared_stack):
     """`proofmark up` with no gpu worker. Tests that use it are marked `xdist_group("stack")`."""
-    if shared_stack.process is None or shared_stack.process.poll() is not None:
-        shared_stack.up("--no-gpu-worker")
-    return shared_stack
+    return shared_stack.ready()
 
 
 @pytest.fixture
@@ -65,8 +41,24 @@ def command(tmp_path):
             cwd=cwd,
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=PATIENCE,
         )
+
+    return run
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys, caplog):
+    """As `command`, but in this process, which has done the slow imports."""
+    caplog.set_level("ERROR", "mlflow")
+
+    def run(*arguments):
+        capsys.readouterr()
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "argv", ["proofmark", *map(str, arguments)])
+            main()
+        return subprocess.CompletedProcess(arguments, ended.value.code, *capsys.readouterr())
 
     return run
 

@@ -1,4 +1,4 @@
-"""Audits of the threshold model, whose every figure is known, on the running stack."""
+"""Audits of the threshold model, whose every figure is known."""
 
 import json
 from types import SimpleNamespace
@@ -15,15 +15,16 @@ from proofmark.components.errors import InputError, SoundnessError
 from proofmark.components.reporting.junit import write_junit
 from proofmark.components.reporting.result import Result
 from proofmark.components.reporting.stored import read_spec
+from proofmark.conf.home import home
 from proofmark.conf.spec_file import load_spec, save_spec
-from proofmark.tasks.audit import keep_suite
+from proofmark.tasks.audit import keep_suite, outcome
 from proofmark.tasks.baselines import AuditHistory
 
-pytestmark = pytest.mark.xdist_group("stack")
+on_stack = pytest.mark.xdist_group("stack")
 
 
 @pytest.fixture
-def spec(beside_stack, threshold_files, tmp_path, request):
+def spec(threshold_files, tmp_path, request):
     save_grid(tmp_path / "grid.npz")
     return threshold_files | {
         "name": request.node.name,
@@ -48,9 +49,10 @@ def events(stack, name):
     return stack.post("/events/filter", filter=chosen)["events"]
 
 
-def test_slow_decay_behind_an_alias_is_caught_against_the_pinned_baseline(stack, spec, tmp_path):
+@on_stack
+def test_slow_decay_behind_an_alias_is_caught_against_the_pinned_baseline(beside_stack, spec, tmp_path):
     """Each version loses 4 more of 400 samples, which alone is noise (p = 0.125)."""
-    mlflow = stack.mlflow
+    stack, mlflow = beside_stack, beside_stack.mlflow
     mlflow.create_registered_model("decaying")
     store = mlflow.create_experiment("versions")
     spec |= {"model": {"path": "models:/decaying@live", "input_range": [0, 1]}}
@@ -88,7 +90,7 @@ def test_slow_decay_behind_an_alias_is_caught_against_the_pinned_baseline(stack,
     assert [(one.step, one.value) for one in history] == [(1, 1), (2, 0.99), (3, 0.97), (4, 0.97)]
 
 
-def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(stack, spec, tmp_path):
+def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(spec, cli, tmp_path):
     save_grid(tmp_path / "grid.npz", 40)
     full = spec | {
         "certificates": [{"method": "interval", "eps": 0.05}],
@@ -98,7 +100,7 @@ def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(stack, spe
     unmet = proofmark.audit(
         full | {"requirements": [{"method": "interval", "at_least": 0.99}]}, rebaseline=True
     )
-    assert not unmet.audit.pinned and last_state(stack, unmet) == ("FAILED", "Unmet")
+    assert not unmet.audit.pinned and outcome(unmet)[0] == "Unmet"
 
     first = proofmark.audit(full)
     assert {(one.method, one.value) for one in first.measurements} == {
@@ -116,16 +118,17 @@ def test_one_folder_holds_both_sides_and_nothing_is_dropped_unnoticed(stack, spe
     assert all(word in lost for word in ("fgsm", "worst", "interval", "holds.vnnlib"))
     assert weaker.verdict == "undetermined"
 
-    with pytest.raises(InputError, match="not the MLflow run of a finished audit"):
-        AuditHistory(spec["name"]).pin("0" * 32)
-    (next(stack.home.glob(f"artifacts/**/{first.mlflow_run_id}/artifacts")) / "samples.parquet").unlink()
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    assert "not the MLflow run of a finished audit" in cli("baseline", "spec.yaml", "--run", "0" * 32).stderr
+    for run in (weaker.mlflow_run_id, first.mlflow_run_id):
+        assert cli("baseline", "spec.yaml", "--run", run).stdout == f"{run}\n"
+    (next(home().glob(f"artifacts/**/{first.mlflow_run_id}/artifacts")) / "samples.parquet").unlink()
     assert verdicts(proofmark.audit(spec)) == {"comparable with the baseline": "undetermined"}
 
 
 def test_the_verifiers_counterexamples_count_in_the_worst_case(spec, tmp_path, monkeypatch):
     """The attack is made to find nothing. The true accuracy within 0.05 is 0.9, and within 0.1 it is 0.8."""
     monkeypatch.setattr(Attack.named("fgsm"), "run", lambda *_: None)
-    monkeypatch.setattr("proofmark.components.condition.MAX_EXAMPLES", 6)
     save_grid(tmp_path / "grid.npz", 40)
     result = proofmark.audit(
         spec
@@ -142,7 +145,8 @@ def test_the_verifiers_counterexamples_count_in_the_worst_case(spec, tmp_path, m
     assert values == {"fgsm": [1, 1, 1], "worst": [1, 0.9, 0.8]} and result.verdict == "does not meet"
 
 
-def test_a_sample_both_proven_and_broken_fails_the_audit(stack, spec, monkeypatch, tmp_path):
+@on_stack
+def test_a_sample_both_proven_and_broken_fails_the_audit(beside_stack, spec, monkeypatch, tmp_path):
     from proofmark.flows import audit as flow
 
     def unsound(*arguments):
@@ -155,20 +159,29 @@ def test_a_sample_both_proven_and_broken_fails_the_audit(stack, spec, monkeypatc
     monkeypatch.setattr(flow, "prove", unsound)
     with pytest.raises(SoundnessError):
         proofmark.audit(spec | {"certificates": [{"method": "interval", "eps": 0.05}]})
-    assert stack.until(lambda: events(stack, spec["name"]))[0]["event"] == "proofmark.audit.failed"
+    assert (
+        beside_stack.until(lambda: events(beside_stack, spec["name"]))[0]["event"] == "proofmark.audit.failed"
+    )
 
 
-def test_ci_gets_exit_code_1_and_a_junit_file(stack, spec, command, tmp_path):
+@on_stack
+def test_ci_gets_exit_code_1_and_a_junit_file_from_its_own_servers(
+    beside_stack, spec, command, cli, tmp_path
+):
     earlier = proofmark.evaluate(spec, tmp_path / "release")
     save_threshold(tmp_path / "model.onnx", 0.6)
     (tmp_path / "spec.yaml").write_text(json.dumps(spec | {"audit": {"baseline": "release"}}))
-    done = command("audit", "spec.yaml", "--junit", "ci/audit.xml", env=stack.env)
+    done = command("audit", "spec.yaml", "--junit", "ci/audit.xml", env=beside_stack.as_own_servers)
     assert (done.returncode, done.stderr) == (1, "")
     assert earlier.mlflow_run_id in done.stdout and "The model changed" in done.stdout
     failed = ElementTree.parse(tmp_path / "ci" / "audit.xml").findall(".//testcase[failure]")
     assert "no worse than the baseline (clean accuracy)" in [one.get("name") for one in failed]
 
-    assert command("audit", "gone.yaml", "--junit", "ci/audit.xml", env=stack.env).returncode == 2
+    named = {"name": {"any_": ["audit spec", f"audit {spec['name'][:80]}"]}}
+    names = {one["name"].partition(":")[0] for one in beside_stack.post("/task_runs/filter", flow_runs=named)}
+    assert names >= {"data preparation", "format check", "method selection", "attack sweep"}
+
+    assert cli("audit", "gone.yaml", "--junit", "ci/audit.xml").returncode == 2
     assert "gone.yaml" in ElementTree.parse(tmp_path / "ci" / "audit.xml").find(".//error").get("message")
 
 
@@ -181,8 +194,21 @@ def test_a_spec_without_methods_keeps_the_suite_that_the_baseline_chose(threshol
     }
     save_spec(load_spec(chosen), tmp_path / "spec.yaml")
     run = SimpleNamespace(spec=load_spec(threshold_files))
-    keep_suite(run, SimpleNamespace(spec=read_spec(tmp_path), result=SimpleNamespace(baseline=["clean"])))
-    assert run.spec == load_spec(chosen)
+    for kind, expected in (("certificate", threshold_files), ("attack", chosen)):
+        result = SimpleNamespace(measurements=[SimpleNamespace(kind=kind)])
+        keep_suite(run, SimpleNamespace(spec=read_spec(tmp_path), result=result))
+        assert run.spec == load_spec(expected)
+
+
+def test_a_lost_baselines_reason_holds_no_login(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError("No answer from https://me:p@ss@mlflow.example/api")
+
+    monkeypatch.setattr(
+        "proofmark.tasks.baselines.connect", lambda: SimpleNamespace(download_artifacts=refuse)
+    )
+    with pytest.raises(InputError, match=r"from https://mlflow\.example/api"):
+        AuditHistory("weld").download("1", tmp_path / "baseline")
 
 
 def test_junit_keeps_any_name_as_text_and_fails_what_is_undetermined(tmp_path):

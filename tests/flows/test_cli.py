@@ -1,12 +1,19 @@
-"""The command line and the deployments, as real processes."""
+"""The command line, with no server set up."""
 
 import json
+import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 import pytest
+from running_stack import SLEEPER, listening, still_alive, until
+
+pytestmark = pytest.mark.xdist_group("flows")
 
 
 def write_spec(folder, content):
@@ -14,44 +21,38 @@ def write_spec(folder, content):
     return folder / "spec.yaml"
 
 
-def test_requirements_decide_the_exit_code_on_a_running_server(
-    command, prefect_server, threshold_files, tmp_path
-):
+def test_requirements_decide_the_exit_code(cli, threshold_files, tmp_path):
     spec = threshold_files | {
         "attacks": [{"method": "pgd", "eps": 0.45}],
         "properties": [{"vnnlib": "holds.vnnlib"}],
         "requirements": [{"level": 0.45, "at_least": 0.9}],
     }
-    unmet = command("evaluate", write_spec(tmp_path, spec), "--out", "unmet", env=prefect_server)
-    assert (unmet.returncode, unmet.stderr) == (1, "")
+    unmet = cli("evaluate", write_spec(tmp_path, spec), "--out", "unmet")
+    assert unmet.returncode == 1
     assert "does not meet" in unmet.stdout and unmet.stdout.endswith(
         f"{tmp_path / 'unmet' / 'report.html'}\n"
     )
-    assert command("verify", "spec.yaml", env=prefect_server).returncode == 0
-
-    tasks = httpx.post(f"{prefect_server['PREFECT_API_URL']}/task_runs/filter").json()
-    names = {task["name"].partition(":")[0] for task in tasks}
-    assert names >= {"data preparation", "format check", "method selection", "attack sweep", "visualisation"}
+    assert cli("verify", "spec.yaml").returncode == 0
 
     before = (tmp_path / "unmet" / "result.json").read_bytes()
-    again = command("evaluate", "spec.yaml", "--out", "unmet")
+    again = cli("evaluate", "spec.yaml", "--out", "unmet")
     assert again.returncode == 2 and "never overwritten" in again.stderr
     assert (tmp_path / "unmet" / "result.json").read_bytes() == before
 
 
-def test_a_damaged_file_gets_one_message(command, prefect_server, threshold_files, tmp_path):
+def test_a_damaged_file_gets_one_message(cli, threshold_files, tmp_path):
     (tmp_path / "model.onnx").write_bytes(b"not a model")
-    done = command("evaluate", write_spec(tmp_path, threshold_files), "--out", "run", env=prefect_server)
+    done = cli("evaluate", write_spec(tmp_path, threshold_files), "--out", "run")
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 1 and "model.onnx" in done.stderr
     assert not (tmp_path / "run").exists()
 
 
-def test_check_lists_every_method_and_refuses_a_shape_that_does_not_fit(command, threshold_files, tmp_path):
-    done = command("check", "--model", "model.onnx", "--data", "five.npz")
+def test_check_lists_every_method_and_refuses_a_shape_that_does_not_fit(cli, threshold_files, tmp_path):
+    done = cli("check", "--model", "model.onnx", "--data", "five.npz")
     assert done.returncode == 0
     assert all(word in done.stdout for word in ("4 of 5", "autoattack", "crown", "It is for image data"))
     np.savez(tmp_path / "five.npz", x=np.zeros((5, 3), np.float32), y=np.zeros(5, int))
-    done = command("check", write_spec(tmp_path, threshold_files))
+    done = cli("check", write_spec(tmp_path, threshold_files))
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 1
 
 
@@ -66,40 +67,47 @@ def test_a_misspelt_key_is_refused_before_anything_heavy_loads(command, tmp_path
     assert not loaded & {"torch", "prefect", "mlflow", "pandas", "onnx"}
 
 
-@pytest.mark.parametrize("arguments", [("evaluate",), ("verify", "missing.yaml"), ("improve", "spec.yaml")])
-def test_a_command_with_nothing_to_do_is_bad_input(command, tmp_path, arguments):
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("evaluate",),
+        ("verify", "missing.yaml"),
+        ("improve", "spec.yaml"),
+        ("baseline", "spec.yaml", "--run", "0"),
+        ("audit", "spec.yaml", "--out", "run", "--junit", "run/result.json"),
+    ],
+)
+def test_a_command_that_cannot_be_done_is_bad_input(cli, tmp_path, arguments):
     write_spec(tmp_path, {})
-    done = command(*arguments)
+    done = cli(*arguments)
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 1
 
 
-def test_the_deployments_run_on_a_worker(command, prefect_server, threshold_files, tmp_path):
-    def prefect(*arguments, cwd=tmp_path):
-        done = command("--no-prompt", *arguments, program="prefect", env=prefect_server, cwd=cwd)
-        assert done.returncode == 0, done.stdout + done.stderr
-
-    prefect("work-pool", "create", "cpu", "--type", "process")
-    prefect("deploy", "--all", cwd=Path(__file__).parents[2])
-    deployments = httpx.post(f"{prefect_server['PREFECT_API_URL']}/deployments/filter").json()
-    assert {one["name"] for one in deployments} >= {"evaluate", "improve", "verify", "audit", "audit-custom"}
-    assert httpx.get(f"{prefect_server['PREFECT_API_URL']}/work_pools/gpu").json()["concurrency_limit"] == 1
-
-    spec = write_spec(tmp_path, threshold_files | {"attacks": [{"method": "pgd", "eps": 0.1}]})
-    prefect(
-        "deployment",
-        "run",
-        "evaluate/evaluate",
-        "--param",
-        f"spec={spec}",
-        "--param",
-        f"out={tmp_path / 'run'}",
+def test_the_temporary_server_has_a_password_and_outlasts_ctrl_c_just_long_enough(tmp_path):
+    (tmp_path / "sleeper.py").write_text(
+        f"{SLEEPER}\nimport signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\nsleeper()"
     )
-    prefect("worker", "start", "--pool", "cpu", "--run-once")
-    assert json.loads((tmp_path / "run" / "result.json").read_text())["measurements"][0]["value"] == 0.6
+    script = subprocess.Popen(
+        [sys.executable, tmp_path / "sleeper.py"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    with script:
+        try:
+            assert script.stdout.readline() == b"asleep\n"
+            children = psutil.Process(script.pid).children()
+            (address,) = listening(children)
+            assert httpx.post(f"http://127.0.0.1:{address.port}/api/flow_runs/filter").status_code == 401
+            os.killpg(script.pid, signal.SIGINT)
+            assert script.wait(60) == -signal.SIGINT
+        finally:
+            script.kill()
+    until(lambda: not still_alive(children))
 
 
-def test_the_demo_shows_that_hardening_helps(command, tmp_path):
-    done = command("demo", "--out", "demo")
+def test_the_demo_shows_that_hardening_helps(cli, tmp_path):
+    done = cli("demo", "--out", "demo")
     assert done.returncode == 0, done.stderr
 
     def accuracy(folder):

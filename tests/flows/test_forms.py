@@ -68,6 +68,10 @@ def test_choices_and_further_settings_become_the_spec(files):
     assert (spec.train[0].data.split.take, spec.train[0].data.sample) == ("train", None)
 
 
+def test_a_registered_models_versions_share_one_name():
+    assert {inputs("", f"models:/weld.b{end}", None)["name"] for end in ("@live", "/3")} == {"weld.b"}
+
+
 def test_budgets_left_open_suit_the_data(files):
     spec = load_spec(Answers(**files, attacks=["pgd"]).content())
     assert spec.attacks[0].eps and list(spec.constraints.budget.values()) == [

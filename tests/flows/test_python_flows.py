@@ -18,6 +18,8 @@ from proofmark.components.assessment.bracket import check_bracket
 from proofmark.conf.spec_file import load_spec
 from proofmark.tasks import tracking
 
+pytestmark = pytest.mark.xdist_group("flows")
+
 
 def values(result, method):
     return [one.value for one in result.measurements if one.method == method]

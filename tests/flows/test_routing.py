@@ -1,8 +1,7 @@
 """The cpu and gpu pools, with two real workers that share no folder. Neither has a GPU."""
 
 import json
-import os
-import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -36,8 +35,7 @@ def start_on_cpu_pool(stack, job, out):
 
 
 def test_without_a_gpu_worker_auto_says_so_and_cuda_fails(stack, job, tmp_path):
-    stack.until(lambda: not stack.online("gpu"))
-    result = Started(stack, job.spec(device="auto"), tmp_path / "auto").result()
+    result = json.loads((undisturbed(stack) / "result.json").read_text())
     assert "No gpu worker is online. The work for a GPU ran on the CPU." in result["warnings"]
     message = Started(stack, job.spec(device="cuda"), tmp_path / "cuda").outcome()
     assert (
@@ -47,11 +45,9 @@ def test_without_a_gpu_worker_auto_says_so_and_cuda_fails(stack, job, tmp_path):
 
 @pytest.fixture(scope="module")
 def worker(shared_stack):
-    if shared_stack.process is None or shared_stack.process.poll() is not None:
-        shared_stack.up("--no-gpu-worker")
+    undisturbed(shared_stack.ready())
     with shared_stack.worker("gpu") as process:
         yield process
-    shared_stack.until(lambda: not shared_stack.online("gpu"))
 
 
 def test_a_cancelled_run_stops_its_child_and_a_whole_one_equals_a_local_run(stack, worker, job, tmp_path):
@@ -67,7 +63,7 @@ def test_a_cancelled_run_stops_its_child_and_a_whole_one_equals_a_local_run(stac
     job.release()
 
     result = Started(stack, job.spec(device="auto"), tmp_path / "run").result()
-    assert evidence(tmp_path / "run") == undisturbed(stack)
+    assert evidence(tmp_path / "run") == evidence(undisturbed(stack))
     assert "The gpu worker has no GPU, so its work ran on its CPU." in result["warnings"]
     tags = stack.mlflow.get_run(result["mlflow_run_id"]).data.tags
     assert tags["proofmark.jobs.gpu pool"] == tags["proofmark.jobs.here"] == "4"  # The attack; the noise.
@@ -98,13 +94,14 @@ def test_a_parent_gives_up_a_killed_worker_and_keeps_its_results(stack, worker, 
     run = Started(stack, job.spec(device="auto", scale={"silence": 10}), tmp_path / "run")
     stack.until(job.held_process)
     for process in [psutil.Process(worker.pid), *psutil.Process(worker.pid).children(recursive=True)]:
-        os.kill(process.pid, signal.SIGKILL)
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     message = run.outcome()
     assert message.startswith("Outage: Nothing was heard of the gpu worker") and "is kept" in message
     assert stack.wait(newest_child(stack)["id"])["type"] == "CRASHED"
     job.release()
     job.take_starts()
     # Prefect may still list the worker as online. The queued child is then withdrawn.
-    result = Started(stack, job.spec(device="auto"), tmp_path / "run").result()
+    result = Started(stack, job.spec(device="auto", scale={"wait": 1}), tmp_path / "run").result()
     assert job.take_starts() == STARTS[2:] and "ran on the CPU" in result["warnings"][0]
     assert newest_child(stack)["state_type"] in ("CRASHED", "CANCELLED")

@@ -1,43 +1,29 @@
 """`proofmark up` and what runs on it, as real processes. The last test stops the stack."""
 
-import os
+import json
 import signal
 import sqlite3
 import stat
-import subprocess
-import sys
-import time
-from contextlib import closing, suppress
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import mkdtemp
 
 import httpx
-import psutil
 import pytest
+from prefect.settings import temporary_settings
+from running_stack import SLEEPER, listening, still_alive, until
 from typer.testing import CliRunner
 
 from proofmark.cli import app
 from proofmark.components.errors import InputError
 from proofmark.conf.stack import running_stack
+from proofmark.deployments import janitor
 from proofmark.deployments.catalogue import DEAD_RUNS
+from proofmark.deployments.stack import lasting_server
 from proofmark.tasks.servers import local_store, tracking_uri
 
 pytestmark = pytest.mark.xdist_group("stack")
-
-SLEEPER = """
-import time
-from proofmark.flows.definition import flow
-from proofmark.tasks.step import step
-
-@step("sleep")
-def sleep():
-    print("asleep", flush=True)
-    time.sleep(1000)
-
-@flow
-def sleeper():
-    sleep()
-"""
 
 
 def invoke(*arguments):
@@ -51,20 +37,9 @@ def deploy_sleeper(stack, folder):
     stack.post("/deployments/", name="sleeper", path=str(folder), entrypoint="sleeper.py:sleeper", **shared)
 
 
-def still_alive(processes):
-    alive = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            alive += [process] if process.status() != psutil.STATUS_ZOMBIE else []
-    return alive
-
-
 def test_it_serves_loopback_only_and_keeps_its_password(beside_stack):
     stack, password = beside_stack, beside_stack.connection["password"]
-    listening = [
-        one for each in stack.processes() for one in each.net_connections() if one.status == "LISTEN"
-    ]
-    assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+    assert {one.ip for one in listening(stack.processes())} == {"127.0.0.1"}
 
     found = stack.get("/deployments/name/evaluate/evaluate")
     start = f"{stack.connection['prefect']}/api/deployments/{found['id']}/create_flow_run"
@@ -89,16 +64,37 @@ def test_a_second_start_only_says_where_it_is(beside_stack, tmp_path, monkeypatc
         invoke("up", *beside_stack.ports)
 
 
+def test_deploy_restores_what_a_server_of_ones_own_lacks(stack, tmp_path, monkeypatch):
+    root = Path(__file__).parents[2]
+    assert (root / "prefect.yaml").samefile(root / "deployments" / "prefect.yaml")
+    assert stack.get("/work_pools/gpu")["concurrency_limit"] == 1
+    lost = stack.get("/deployments/name/verify/verify")["id"]
+    stack.api.delete(f"/deployments/{lost}").raise_for_status()
+    monkeypatch.setenv("PROOFMARK_HOME", str(tmp_path))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with temporary_settings(
+        {"api.url": f"{stack.connection['prefect']}/api", "api.auth_string": ":".join(stack.login)}
+    ):
+        assert invoke("deploy", "--gpu-limit", 2) == f"Deployed to {stack.connection['prefect']}/api\n"
+    flows = ("evaluate", "verify", "improve", "audit")
+    names = {one["name"] for one in stack.post("/deployments/filter")}
+    assert names >= {"gpu", *flows, *(f"{flow}-custom" for flow in flows)}
+    assert stack.get("/work_pools/gpu")["concurrency_limit"] == 2
+
+
 def test_the_users_own_store_wins(beside_stack, monkeypatch):
     assert tracking_uri() == beside_stack.connection["mlflow"]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///own.db")
     assert tracking_uri() == "sqlite:///own.db"
 
 
-def test_schedules_are_added_listed_and_removed(beside_stack, tmp_path):
+def test_schedules_are_added_run_and_removed(beside_stack, threshold_files, tmp_path):
     spec, other = tmp_path / "weld.yaml", tmp_path / "other.yaml"
     for file in (spec, other):
-        file.write_text("name: a/<weld>")
+        attacks = [{"method": "fgsm", "eps": 0.1}]
+        file.write_text(
+            json.dumps(threshold_files | {"name": "a/<weld>", "device": "cpu", "attacks": attacks})
+        )
     for cron in ("0 3 1 * *", "0 3 1 * *", "30 4 2 * *"):
         invoke("schedule", spec, "--cron", cron, "--timezone", "Europe/Paris")
     assert sorted(invoke("schedule", "--list").splitlines()) == [
@@ -107,6 +103,12 @@ def test_schedules_are_added_listed_and_removed(beside_stack, tmp_path):
     ours = {"tags": {"all_": ["scheduled"]}}
     run = beside_stack.until(lambda: beside_stack.post("/flow_runs/filter", deployments=ours))[0]
     assert (run["parameters"]["spec"], run["work_pool_name"]) == (str(spec), "cpu")
+    due = {"type": "SCHEDULED", "state_details": {"scheduled_time": datetime.now(UTC).isoformat()}}
+    beside_stack.post(f"/flow_runs/{run['id']}/set_state", state=due, force=True)
+    state = beside_stack.wait(run["id"])
+    assert state["type"] == "COMPLETED" and "now the baseline" in state["message"], state["message"]
+    pinned = beside_stack.mlflow.get_run(invoke("baseline", spec).strip()).data
+    assert (pinned.tags["prefect.flow_run_id"], pinned.metrics["fgsm/linf/0.1/accuracy"]) == (run["id"], 0.6)
 
     for arguments, message in [
         ((other, "--cron", "0 3 * * *"), "share one baseline"),
@@ -115,12 +117,15 @@ def test_schedules_are_added_listed_and_removed(beside_stack, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             invoke("schedule", *arguments)
-    invoke("schedule", "--remove", "a/<weld>")
+    spec.write_text("name: renamed")
+    invoke("schedule", spec, "--cron", "0 3 1 * *")
+    invoke("schedule", "--remove", spec)
     assert invoke("schedule", "--list") == "No audit is scheduled.\n"
 
 
-def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(stack, tmp_path):
+def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(beside_stack, tmp_path, monkeypatch):
     """The flow leaves no note on this machine, as if it ran on another. The automation's wait is cut to 10 s."""
+    stack = beside_stack
     deploy_sleeper(stack, tmp_path)
     (automation,) = stack.post("/automations/filter", automations={"name": {"any_": [DEAD_RUNS.name]}})
 
@@ -145,38 +150,13 @@ def test_nothing_stays_running_when_a_flow_and_its_worker_are_killed(stack, tmp_
     finally:
         wait_for(automation["trigger"]["within"])
     assert (state["type"], state["message"]) == ("CRASHED", DEAD_RUNS.actions[0].message)
-    stack.until(lambda: not stack.post("/task_runs/filter", **running))
-    stack.until(lambda: stack.mlflow.get_run(tracked).info.status == "KILLED")
+    monkeypatch.setattr(janitor, "GRACE", timedelta())
+    with lasting_server():  # `up` does the same, but only every ten seconds.
+        janitor.tidy_prefect()
+        janitor.tidy_mlflow()
+    assert not stack.post("/task_runs/filter", **running)
+    assert stack.mlflow.get_run(tracked).info.status == "KILLED"
     assert "cpu worker stopped, and was started again" in stack.output.read_text()
-
-
-def test_the_temporary_server_has_a_password_and_outlasts_ctrl_c_just_long_enough(tmp_path):
-    (tmp_path / "sleeper.py").write_text(
-        f"{SLEEPER}\nimport signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\nsleeper()"
-    )
-    script = subprocess.Popen(
-        [sys.executable, tmp_path / "sleeper.py"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    with script:
-        try:
-            assert script.stdout.readline() == b"asleep\n"
-            children = psutil.Process(script.pid).children()
-            (port,) = (
-                one.laddr.port
-                for each in children
-                for one in each.net_connections()
-                if one.status == "LISTEN"
-            )
-            assert httpx.post(f"http://127.0.0.1:{port}/api/flow_runs/filter").status_code == 401
-            os.killpg(script.pid, signal.SIGINT)
-            assert script.wait(60) == -signal.SIGINT
-        finally:
-            script.kill()
-    while still_alive(children):
-        time.sleep(0.1)
 
 
 def test_it_survives_sigkill_and_comes_back_with_logins(beside_stack, tmp_path, monkeypatch):
@@ -194,8 +174,7 @@ def test_it_survives_sigkill_and_comes_back_with_logins(beside_stack, tmp_path, 
     served = stack.mlflow.create_experiment("made with the server")
     stack.process.kill()
     stack.process.wait()
-    while still_alive(processes):
-        time.sleep(0.2)
+    until(lambda: not still_alive(processes))
     assert running_stack() is None and tracking_uri() == local_store()
     with pytest.raises(InputError, match="No Prefect server is running"):
         invoke("schedule", "--list")

@@ -53,7 +53,7 @@ def opened(content, model=None, data=None):
     def plan():
         return Plan.of(origins, spec, spec.device, {"subject": subject}, shards)
 
-    return SimpleNamespace(spec=spec, subject=subject, shard=shards[0], plan=plan)
+    return SimpleNamespace(spec=spec, subject=subject, shard=shards[0], plan=plan, record=run.record_inputs)
 
 
 def key(content):
@@ -103,6 +103,16 @@ def test_a_key_follows_the_content_of_files_and_code(job, monkeypatch):
     assert len(set(keys)) == len(keys) and key(spec) == keys[-1]
 
 
+def test_a_table_that_a_job_names_brings_its_images(tmp_path):
+    files, origins = [tmp_path / "table.csv", tmp_path / "0.png"], Origins()
+    for file in files:
+        file.touch()
+    spec = load_spec({"data": {"path": files[0]}})
+    origins.add_data(SimpleNamespace(files=files), spec, spec.data, time.time_ns())
+    (bundle,) = origins.named_in({"target": files[0]}, [])
+    assert list(bundle.files) == files and not list(origins.named_in({"target": files[0]}, [bundle]))
+
+
 def test_a_helper_that_changed_under_the_process_gives_no_key_twice(job, monkeypatch):
     (job.folder / "a_plugins_helper.py").write_text("STRENGTH = 1")
     monkeypatch.syspath_prepend(job.folder)
@@ -119,6 +129,7 @@ def test_objects_from_python_and_a_plugin_edited_mid_run_have_no_key(job):
     run = opened(job.spec())
     time.sleep(0.02)  # A file's times are coarse.
     (job.folder / "gated.py").write_text("")
+    run.record("plugin", [job.folder / "gated.py"])  # A flow hashes it for its result before any job does.
     assert run.plan() is None
 
 
