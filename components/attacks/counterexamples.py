@@ -17,14 +17,13 @@ def with_counterexamples(conditions: list[Condition], subject: Subject, domain: 
     """The same conditions, the clean one first, with each `worst` no better than the verifier showed it to be."""
     clean = conditions[0]
     found = [
-        as_attack
+        _replayed(one, clean, subject, domain)
         for one in conditions
         if one.kind == "certificate" and one.alpha is None and one.examples
-        for as_attack in (_replayed(one, clean, subject, domain), _unsaved(one, clean))
     ]
 
     def merged(worst: Condition) -> Condition:
-        rivals = [one for one in found if one.norm == worst.norm and len(one.rows)]
+        rivals = [one for one in found if one.norm == worst.norm]
         if (worst.kind, worst.method) != ("attack", WORST) or not rivals:
             return worst
         (both,) = worst_cases(clean, [worst, *rivals])
@@ -53,17 +52,4 @@ def _replayed(certificate: Condition, clean: Condition, subject: Subject, domain
         # The judge has ruled on them one at a time, where a batch may round a near-tie the other way.
         columns["correct"] = np.zeros(len(points), bool)
         attack.add_rows(batch.position, columns | {"distance": threat.distance(batch.x, points).numpy()})
-    return attack
-
-
-def _unsaved(certificate: Condition, clean: Condition) -> Condition:
-    """Beyond the examples that are kept, only the verdict and the budget are known."""
-    rows = certificate.rows
-    broken = rows["index"][(rows["verdict"] == "broken") & ~rows["index"].isin(certificate.examples)]
-    lost = clean.rows[clean.rows["index"].isin(broken) & clean.rows["correct"]]
-    lost = lost.assign(correct=False, distance=certificate.level)
-    attack = Condition("attack", certificate.method, certificate.norm)
-    attack.add_rows(
-        lost["index"].to_numpy(), {name: lost[name].to_numpy() for name in lost.columns.drop("index")}
-    )
     return attack
