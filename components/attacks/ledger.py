@@ -33,7 +33,7 @@ class Ledger:
         x = self.batch.x[rows]
         ruling = self.judge.rule(threat, x, self.batch.y[rows], proposals)
         distance = threat.distance(x, ruling.points)
-        self.peaks.see(rows, ruling)
+        self.peaks.see(rows, ruling, distance)
         reached = (
             ruling.broken & ~self.goal.correct(ruling.outputs, self.goal_y[rows]) & (not self.goal.graded)
         )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from proofmark.components.assessment.metrics import WORST
 from proofmark.components.assessment.outputs import ERRORS
+from proofmark.components.attacks.peaks import REACH
 from proofmark.components.condition import Condition
 from proofmark.components.problems.structured import PEAKS
 from proofmark.components.threat import Threat
@@ -40,10 +41,12 @@ def _worst(clean: Condition, attacks: list[Condition], norm: str, level: float) 
         one.rows[Threat.covers(level, one.rows["distance"])].assign(by=n) for n, one in enumerate(attacks)
     ]
     rows = pd.concat([*found, clean.rows.assign(by=-1, distance=float("inf"))], ignore_index=True)
+    errors = [name for name in clean.rows.columns if name.startswith((*ERRORS, *PEAKS))]
+    if REACH in rows:  # An example within the budget may share its row with errors from beyond it.
+        rows.loc[~Threat.covers(level, rows[REACH].fillna(0)), errors] = 0
     severity = rows.get("severity", rows.get("squared_error", -rows["distance"]))
     ranked = rows.assign(severity=severity).sort_values(["correct", "severity"], ascending=[True, False])
     chosen = ranked.drop_duplicates("index").set_index("index").loc[clean.rows["index"]]
-    errors = [name for name in clean.rows.columns if name.startswith((*ERRORS, *PEAKS))]
     chosen[errors] = rows.groupby("index")[errors].max().loc[chosen.index]
 
     worst = Condition("attack", WORST, norm, level, sum(one.seconds for one in attacks if one.level == level))

@@ -15,7 +15,7 @@ from proofmark.components.data.masks import with_mask_arrays
 from proofmark.components.data.request import Request, image_layout
 from proofmark.components.errors import InputError
 from proofmark.components.lazy import torch
-from proofmark.components.settings import DataKind
+from proofmark.components.settings import DataKind, ProblemKind
 
 
 def read_array_files(paths: Sequence[Path], request: Request) -> Dataset:
@@ -54,7 +54,8 @@ def from_arrays(x: Rows, arrays: dict[str, Any], request: Request) -> Dataset:
     for name in (*settings.groups, *settings.time, *filter(None, [settings.keep_together])):
         if name not in arrays or len(arrays[name].shape) != 1:
             raise InputError(f"The data has no array '{name}' with one value for each sample.")
-    kind = settings.kind or _kind(x, request)
+    y = arrays.get("y", np.zeros(count, np.int64))
+    kind = settings.kind or _kind(x, y, request)
     stored, channels_last = _stored_shape(x.shape[1:], kind, request)
     shape = (stored[-1], *stored[:-1]) if channels_last else stored
     pixels = kind == "image" and x.dtype.kind == "u" and x.dtype.itemsize <= 2
@@ -69,7 +70,6 @@ def from_arrays(x: Rows, arrays: dict[str, Any], request: Request) -> Dataset:
         return _resized(batch, size) if size else batch
 
     names = [f"x{index}" for index in range(shape[0])] if kind == "table" else []
-    y = arrays.get("y", np.zeros(count, np.int64))
     annotated = kind == "image" and len(y.shape) > 2 and prod(y.shape[1:]) > 1
     placement = Placement((shape[-2], shape[-1]), size or (shape[-2], shape[-1])) if kind == "image" else None
     data = Dataset(
@@ -88,6 +88,7 @@ def from_arrays(x: Rows, arrays: dict[str, Any], request: Request) -> Dataset:
         scaled=pixels,
         read_edited=read if kind == "image" else None,
         placement=placement and (lambda _: placement),
+        channels_last=channels_last,
     )
     return _annotated(data, y, request) if annotated else data
 
@@ -112,7 +113,7 @@ def _require_one_each(count: int, arrays: dict[str, Any], where: str) -> None:
             raise InputError(f"In {where}, 'x' has {count:,} samples but '{name}' has shape {values.shape}.")
 
 
-def _kind(x: Rows, request: Request) -> DataKind:
+def _kind(x: Rows, y: Rows, request: Request) -> DataKind:
     shape = x.shape[1:]
     if request.like:
         return request.like.kind
@@ -120,14 +121,28 @@ def _kind(x: Rows, request: Request) -> DataKind:
         return "image"
     if len(shape) == 2:
         taken = request.signature.shape or ()
-        square = shape[0] == shape[1] >= 8
-        return "image" if x.dtype in (np.uint8, np.uint16) or len(taken) == 3 or square else "series"
+        pixels = x.dtype in (np.uint8, np.uint16) or len(taken) == 3
+        return "image" if pixels or _are_grey_images(shape, y, request.problem) else "series"
     if x.dtype == np.uint8 and request.model.input_range != (0, 255):
         raise InputError(
             "The samples are rows of 8-bit values. If they are pixels, save them with height and width, "
             "so that they are scaled to the input range. To take them as they are, set data.kind: table."
         )
     return "table"
+
+
+def _are_grey_images(shape: tuple[int, ...], y: Rows, problem: ProblemKind | None) -> bool:
+    """Or else series. Targets with two axes tell: they are masks, boxes or a forecast."""
+    if problem in ("segmentation", "detection"):
+        return True
+    square = shape[0] == shape[1] >= 8
+    if len(y.shape) != 3 or prod(y.shape[1:]) == 1:
+        return square
+    if problem == "regression":
+        return False
+    if y.shape[1:] == shape:
+        return square or (y.dtype.kind in "biu" and min(shape) >= 8)
+    return square and y.shape[2] in (5, 6)
 
 
 def _stored_shape(shape: tuple[int, ...], kind: DataKind, request: Request) -> tuple[tuple[int, ...], bool]:

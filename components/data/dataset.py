@@ -129,6 +129,8 @@ class Dataset:
     """For similarity: the samples that are searched."""
     targets: tuple[Target, ...] = ()
     """For regression: what each column of `y` is."""
+    channels_last: bool = False
+    """For arrays: whether the user's own hold their channels last."""
 
     def __len__(self) -> int:
         return len(self.position)

@@ -111,4 +111,6 @@ def _output_of_each(data: Dataset, outputs: int, names: tuple[str, ...]) -> tupl
     raise InputError(
         f"The labels are {listed(labels)}, but the model has {outputs} classes, numbered 0 to {outputs - 1}. "
         f"Correct the labels, or list the label of each output in model.classes{example}."
+        + " If the model gives embeddings, set problem: similarity."
+        * (len(labels) != outputs)
     )

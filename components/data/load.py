@@ -59,7 +59,9 @@ def load_data(
     _check_values(data)
     if settings.gallery:
         data = _with_gallery(data, request)
-    return _compare(data, like) if like else data
+    if like:
+        _require_alike(data, like)
+    return data
 
 
 def _read(request: Request, given: object | None) -> Dataset:
@@ -211,16 +213,9 @@ def _check_values(data: Dataset) -> None:
             )
 
 
-def _compare(data: Dataset, like: Dataset) -> Dataset:
+def _require_alike(data: Dataset, like: Dataset) -> None:
     if data.kind != like.kind or (data.shape != like.shape and data.kind != "text"):
         raise InputError(
             f"The test samples ({data.kind}, shape {data.shape}) differ from the training samples "
             f"({like.kind}, shape {like.shape})."
         )
-    if data.files == like.files:
-        shared = len(np.intersect1d(data.position, like.position)) if data.files else 0
-        note = f"{shared:,} test samples are also training samples, so the results flatter. Set split on both sets."
-    else:
-        shared = len(set(data.files) & set(like.files))
-        note = f"The test and training data share {shared:,} file(s), so the results may flatter."
-    return data.noting(warnings=[note] if shared else [])

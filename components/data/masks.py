@@ -56,6 +56,11 @@ def with_mask_arrays(data: Dataset, masks: Rows, settings: DataSettings) -> Data
         if mask.dtype.kind == "f" and (mask != mask.round()).any():
             if mask.min() < 0 or mask.max() > 1:
                 raise InputError(f"The mask of sample {position} holds fractions. Give each pixel a class.")
+            if (np.abs(mask - 0.5) < 0.45).mean() > 0.5 and settings.mask_values != "binary":
+                raise InputError(
+                    f"The target of sample {position} is mostly greys, as an image is and a mask is not. Models "
+                    "from images to images are not read. If it is a soft mask, set data.mask_values: binary."
+                )
             return (mask >= 0.5).astype(np.int64)
         return mask.astype(np.int64)
 
@@ -117,7 +122,7 @@ def _with_masks(
             mask = mask * classes.index(folders[position])
         sample = np.full(data.shape[1:], -1, np.int16)
         resized = Image.fromarray(mask.astype(np.int32)).resize(placed[::-1], Image.Resampling.NEAREST)
-        sample[: placed[0], : placed[1]] = resized
+        sample[: placed[0], : placed[1]] = np.asarray(resized)
         return sample
 
     read, named = cached(one, len(data), data.shape[1:], np.int16), classes or coding.classes

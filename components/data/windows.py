@@ -44,11 +44,17 @@ def cut_windows(rows: Dataset, window: Window, keep: np.ndarray) -> Dataset:
 
 
 def flat_targets(data: Dataset) -> Dataset:
-    """A forecast's targets of (samples, steps, channels) as a row for each sample."""
-    if data.kind != "series" or data.y.ndim != 3 or data.y.dtype.kind not in "iuf":
+    """A forecast's targets with axes of steps and channels, as a row for each sample."""
+    if data.kind not in ("series", "table") or data.y.ndim != 3 or data.y.dtype.kind not in "iuf":
         return data
-    count, steps, channels = data.y.shape
+    count, first, second = data.y.shape
+    # Where its shape allows, `y` is laid out as `x` is.
+    like_x = data.kind == "series" and not data.channels_last
+    by_channel = like_x and (data.shape[0] == first < second or (first == second and data.shape[0] > 1))
+    steps, channels = (second, first) if by_channel else (first, second)
     targets = _ahead([str(channel) for channel in range(channels)], steps)
+    if by_channel:
+        targets = tuple(sorted(targets, key=lambda one: int(one.channel)))
     return replace(data, y=data.y.reshape(count, -1), targets=targets)
 
 

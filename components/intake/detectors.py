@@ -38,7 +38,11 @@ class Option(NamedTuple):
 
 
 def looks_like_boxes(outputs: Outputs) -> bool:
-    return len(outputs) > 1 and any("box" in name.lower() for name in box_outputs(outputs))
+    """Of one sample. No classifier answers with a table of many rows and at least five columns."""
+    if len(outputs) == 1:
+        sides = sorted(next(iter(outputs.values())).shape[1:])
+        return len(sides) == 2 and 5 <= sides[0] < sides[1]
+    return any("box" in name.lower() or outputs[name].ndim == 3 for name in box_outputs(outputs))
 
 
 def read_detector(trial: Trial) -> Fitted:

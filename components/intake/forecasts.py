@@ -25,12 +25,21 @@ def with_targets(subject: Subject, source: Source, adapter: Adapter, samples: Te
     if 1 < len(channels) < len(targets):
         shape = np.shape(source.run(adapter(samples).contiguous().numpy()))[1:]
         grid = [size for size in shape if size > 1]
-        # A square answer is laid out as the input is, and a flat one goes step by step.
+        turned = len(adapter.target) == 2 and data.shape[0] > 1 and bool(adapter.order) != data.channels_last
+        if data.structure.until is None and (len(grid) != 2 or (grid[0] == grid[1] and not turned)):
+            # The user's own array of targets is in the order of such an answer.
+            return _with(subject, data, targets)
+        # A square answer is laid out as the input is. For windows, a flat one goes step by step.
         by_channel = len(grid) == 2 and grid[0] == len(channels) and (grid[0] != grid[1] or not adapter.order)
         keys = ([channels.index(one.channel) for one in targets], [one.step for one in targets])
         order = np.lexsort(keys[::-1] if by_channel else keys)
         targets = tuple(targets[place] for place in order)
         data = replace(data, y=data.y[:, order])
+    return _with(subject, data, targets)
+
+
+def _with(subject: Subject, data: Dataset, targets: tuple[Target, ...]) -> Subject:
+    assert isinstance(subject.problem, Regression)
     return replace(
         subject, data=replace(data, targets=targets), problem=replace(subject.problem, targets=targets)
     )

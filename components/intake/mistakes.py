@@ -49,6 +49,8 @@ def classification_mistakes(
         yield (
             f"Clean accuracy is {accuracy:.0%} on {len(correct)} samples, and chance is {chance:.1%}. "
             "Check the labels, model.input_range, model.normalize and the order of the inputs."
+            + " If the model gives embeddings, set problem: similarity."
+            * (int(data.y.max()) + 1 < len(data.classes))
         )
     if len(predicted) >= 10 and len(predicted.unique()) == 1 < len(probe.y.unique()):
         yield (

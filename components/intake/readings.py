@@ -139,7 +139,8 @@ def _apart(trial: Trial, classes: int | None) -> Iterator[Reading]:
         logits = trial.settings.output == "logits" or not _are_probabilities(
             rest[:, : 1 if labelled else None]
         )
-        for background in ("none",) if labelled else _backgrounds(rest, logits, classes):
+        backgrounds: list[Background] = ["none"] if labelled else _backgrounds(rest, logits, classes)
+        for background in backgrounds:
             yield replace(reading, logits=logits, background=background)
 
 
@@ -152,7 +153,7 @@ def _backgrounds(scores: Tensor, logits: bool, classes: int | None) -> list[Back
     if scores.shape[1] == 1:
         return ["none"]
     ends: list[Background] = ["last", "first"]
-    wins = (scores.argmax(1) == scores.shape[1] - 1).float().mean(), (scores.argmax(1) == 0).float().mean()
+    wins = [float((scores.argmax(1) == end).float().mean()) for end in (scores.shape[1] - 1, 0)]
     ends = ends[::-1] if wins[1] > max(0.5, wins[0]) else ends
     exclusive = logits or ((scores.sum(1) - 1).abs() < 2e-3).all()
     likely = exclusive and scores.shape[1] != classes and (scores.shape[1] - 1 == classes or max(wins) > 0.5)

@@ -143,7 +143,8 @@ def _renumbered(data: Dataset, names: tuple[str, ...]) -> Dataset:
 
 
 def _predicted(data: Dataset, judge: Judge, problem: Segmentation) -> Dataset:
-    masks, row = DiskArray(scratch_file(), (len(data), *data.shape[1:]), np.dtype(np.int16)), {}
+    masks = DiskArray(scratch_file(), (len(data), *data.shape[1:]), np.dtype(np.int16))
+    row: dict[int, int] = {}
     for batch in data.batches():
         for position, answer in zip(
             batch.position.tolist(), problem.answer(judge.outputs(batch.x)), strict=True

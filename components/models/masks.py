@@ -72,7 +72,10 @@ class MaskHead(Head):
             steps.append(("Transpose", None, {"perm": (0, 3, 1, 2)}))
         activation, before = onnx_edits.final_activation(core)
         if maps.values == "probabilities" and activation in (None, "log_softmax"):
-            raise Unsupported("Its probabilities come from no last softmax or sigmoid. Export its logits")
+            raise Unsupported(
+                "Its probabilities come from no last softmax or sigmoid. Export its logits or, if it has "
+                "a plane for each class, set model.output: logits"
+            )
         if maps.values == "probabilities":
             core = onnx_edits.ending_at(core, before)
         if maps.planes == 1:

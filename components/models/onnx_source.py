@@ -30,13 +30,21 @@ def open_onnx(proto: ModelProto, files: tuple[Path, ...], output_name: str | Non
     if not inputs:
         raise InputError(f"{files[0]} takes no input.")
     if len(inputs) == 1 and _kind(inputs[0]) != TensorProto.STRING:
-        if len(onnx_edits.shape_of(inputs[0])) == 4 and _gives_a_map(proto):
+        of_images = len(onnx_edits.shape_of(inputs[0])) == 4
+        if of_images and _gives_only_embeddings(proto, output_name):
+            signature = replace(signature, problem=signature.problem or "similarity")
+        if of_images and _gives_a_map(proto):
             proto = onnx_edits.before_argmax(proto)
-        if len(onnx_edits.shape_of(inputs[0])) == 4 and len(proto.graph.output) > 1 and not output_name:
+        if of_images and len(proto.graph.output) > 1 and not output_name:
             return SeveralOutputs(proto, f"ONNX, opset {opset}", files, signature)
         return OnnxSource(_scores_only(proto, output_name), f"ONNX, opset {opset}", files, signature)
     format = f"ONNX with an input for each column, opset {opset}"
     return ColumnsSource(_scores_only(proto, output_name), format, files, signature)
+
+
+def _gives_only_embeddings(proto: ModelProto, wanted: str | None) -> bool:
+    names = [wanted] if wanted else [output.name for output in proto.graph.output]
+    return all(re.search("embed|pooler_output|hidden_state", name.lower()) for name in names)
 
 
 def _gives_a_map(proto: ModelProto) -> bool:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -111,7 +111,7 @@ def taking_sentences(source: Source, data: Dataset, device: str) -> Source:
             source.answer.network.to(device)
         return source
     if isinstance(source, CallableSource):
-        answer: Answer = source.function
+        answer = cast("Answer", source.function)
     elif list(source.signature.columns.values()) == [True]:
         answer = partial(_through_column, source)
     else:

@@ -1,6 +1,7 @@
 """A class for every pixel."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -105,7 +106,7 @@ class Segmentation(Structured):
     @property
     def further_losses(self) -> tuple[Loss, ...]:
         """Every pixel alike, as pixel accuracy has it, and every class alike, as IoU has it."""
-        return lambda *both: self._overturned(*both, 0.0), lambda *both: self._overturned(*both, 1.0)
+        return partial(self._overturned, balance=0.0), partial(self._overturned, balance=1.0)
 
     def _overturned(self, outputs: Tensor, y: Tensor, balance: float) -> Tensor:
         weights = self._weights(y.flatten(1), balance)

@@ -11,9 +11,12 @@ from torch import nn
 from proofmark.components.assessment.clean import run_clean
 from proofmark.components.assessment.metrics import measure, named
 from proofmark.components.assessment.outputs import by_output
+from proofmark.components.attacks.ledger import Ledger
 from proofmark.components.attacks.worst import worst_cases
+from proofmark.components.condition import Condition
 from proofmark.components.errors import InputError
 from proofmark.components.intake.forecasts import in_forecast_shape
+from proofmark.components.threat import Domain, Threat
 from proofmark.components.verification.certificates import certify
 
 ERRORS = [named("mae"), named("rmse")]
@@ -149,3 +152,44 @@ def test_proven_bounds_are_exact_for_each_output_and_hold_for_their_means(method
         proven.rows["absolute_error_horizon_2"], errors.max(1)[:, 1].mean(1), rtol=1e-3
     )
     assert all((proven.rows[name] >= exact).all() for name, exact in exact_columns(errors).items())
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("steps", [2, 4])
+def test_targets_that_are_laid_out_as_the_samples_are(steps, last, flat):
+    x = np.random.default_rng(0).standard_normal((5, 2, 9), np.float32)
+    y = x[:, :, -steps:] + np.float32([[1], [3]])
+    x, y = (each.swapaxes(1, 2).copy() if last else each for each in (x, y))
+
+    def forecast(x):
+        ahead = x[:, -steps:] if last else x[:, :, -steps:]
+        return ahead.flatten(1) if flat else ahead
+
+    subject = opened(Function(forecast), (x, y), model={"input_shape": x.shape[1:]})[1]
+    found = figures(by_output([run_clean(subject)], subject.data, ERRORS[:1]))
+    expected = {("mae", "horizon", str(step + 1)): 2 for step in range(steps)}
+    assert found == pytest.approx(expected | {("mae", "channel", "0"): 1, ("mae", "channel", "1"): 3})
+
+
+@pytest.mark.parametrize(("shape", "ahead"), [((9,), (3, 1)), ((4,), (2, 2)), ((8, 8), (3, 8))])
+def test_a_forecast_from_a_row_or_a_square_window(shape, ahead):
+    x = torch.randn(5, *shape)
+    model = Function(lambda x: x.flatten(1)[:, : ahead[0] * ahead[1]].reshape(-1, *ahead))
+    layout = {"layout": "channels_last"} if len(shape) == 2 else {}
+    given = (x.numpy(), model(x).numpy() + 1)
+    subject = opened(model, given, model={"input_shape": shape, **layout}, data=layout)[1]
+    assert run_clean(subject).rows["absolute_error"].to_numpy() == pytest.approx(1, abs=1e-5)
+
+
+def test_an_error_from_a_larger_budget_stays_out_of_a_smaller_ones_worst_case():
+    x = np.zeros((1, 2), np.float32)
+    subject = opened(Function(lambda x: x), (x, x), problem="regression", model={"input_shape": [2]})[1]
+    ledger, found = Ledger(subject.judge, subject.data.batch(slice(1))), []
+    # The second has the smaller mean error, so the first stays the example.
+    for eps, point in ((0.1, [0.1, 0.1]), (0.2, [0.12, 0.0])):
+        ledger.offer(Threat("linf", eps, Domain()), torch.tensor([0]), torch.tensor([point]))
+        found.append(Condition("attack", "pgd", "linf", eps))
+        ledger.record(found[-1])
+    worst = [one.rows["absolute_error_channel_0"][0] for one in worst_cases(run_clean(subject), found)]
+    assert worst == pytest.approx([0.1, 0.12])

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from intake.kit import FIVE, check, load, samples, save_onnx, warned
+from intake.kit import FIVE, check, load, samples, save_onnx
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -142,7 +142,7 @@ def test_one_file_serves_as_both_sets_whatever_the_runs_seed(visits):
     train = load(visits, split={"take": "train"}, seed=1)
     test = load(visits, split={"take": "test"}, seed=2, like=train)
     assert (len(train), len(test), len({*train.position, *test.position})) == (80, 20, 100)
-    assert not test.warnings and warned(load(visits, like=train), "80 test samples are also training samples")
+    assert not test.warnings
 
 
 def test_a_test_set_takes_the_training_sets_classes_and_shape():
