@@ -56,7 +56,9 @@ def _dense(shape: tuple[int, ...], width: int) -> tuple[nn.Module, nn.Module, nn
 class Purified(nn.Module):
     def __init__(self, purifier: Purifier, model: nn.Module) -> None:
         super().__init__()
-        self.purifier, self.model = purifier, model.requires_grad_(False)
+        self.purifier, self.model = purifier, model
+        for weight in model.parameters():  # A TorchScript module has no `requires_grad_`.
+            weight.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -1,10 +1,9 @@
 """What someone who took a marked model can do with it and with some unlabelled data."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -24,7 +23,7 @@ from proofmark.components.perturbations.sweep import weights_of
 from proofmark.components.subject import Subject
 from proofmark.components.training.architecture import Architecture
 from proofmark.components.training.course import Course
-from proofmark.components.training.loop import train
+from proofmark.components.training.loop import copy_of, train
 from proofmark.components.training.methods.vanilla import Vanilla
 from proofmark.components.training.network import fresh_network
 from proofmark.components.training.session import Session
@@ -32,6 +31,12 @@ from proofmark.components.training.session import Session
 _RATES = (3e-4, 3e-3, 1e-2)
 _FALSE_ALARMS = 0.05
 _FORGING_STEPS = 100
+
+
+class _Thorough(Vanilla):
+    """The labels are the marked model's answers, so the best epoch on them would be the one that changed least."""
+
+    keeps_last: ClassVar[bool] = True
 
 
 class Variant(NamedTuple):
@@ -52,7 +57,7 @@ class Thief:
         """A model that gives only scores can only be distilled."""
         if self.has_weights:
             for rate in _RATES:
-                yield Variant("fine_tuning", rate, self._trained(deepcopy(self.subject.model.module()), rate))
+                yield Variant("fine_tuning", rate, self._trained(copy_of(self.subject.model.module()), rate))
             for change in (Pruning(), Quantisation()):
                 yield from (
                     Variant(change.method, level, self._changed(change, level)) for level in change.presets
@@ -114,12 +119,12 @@ class Thief:
 
     def _trained(self, network: nn.Module, rate: float) -> Scores:
         course = Course(self._labelled, self.subject.problem, self.seed, self.subject.device)
-        return train(
-            Vanilla(epochs=self.epochs, learning_rate=rate), network.requires_grad_(), course
-        ).network
+        for weight in network.parameters():
+            weight.requires_grad_(weight.is_floating_point())
+        return train(_Thorough(epochs=self.epochs, learning_rate=rate), network, course).network
 
     def _changed(self, change: Pruning | Quantisation, level: float) -> Scores:
-        network = deepcopy(self.subject.model.module())
+        network = copy_of(self.subject.model.module())
         for weight in weights_of(network):
             weight.copy_(change.apply(weight[None], level, Draws(0, "", 0, np.zeros(1)), self.scene)[0])
         return network

@@ -10,6 +10,7 @@ import torch
 from defences.defence_kit import digits, figures, on_test_set, plain, study
 from known_models import subject_for, threshold, total
 
+from proofmark.components.attacks.surrogate import Surrogate
 from proofmark.components.constraints import Constraints
 from proofmark.components.data.dataset import Feature
 from proofmark.components.defences.detectors import Detector, MaskEntropy
@@ -184,15 +185,17 @@ def twenty_values(x):
     return threshold(4 + (x - 0.5) @ signs[:, None])
 
 
-HIDING = {
-    "rounds": lambda x: twenty_values((250 * x).round() / 250),
-    "is random": lambda x: twenty_values(x + (x - 0.5) * torch.randn_like(x)),
-}
-
-
-@pytest.mark.parametrize("way", HIDING)
-def test_the_adaptive_attack_sees_through_a_model_that_hides_its_gradient(way):
-    torch.manual_seed(0)
-    subject = subject_for(HIDING[way], np.full((2, 400), 0.5), [0] * 2, random=way == "is random")
+def test_the_adaptive_attack_passes_straight_through_rounding():
+    subject = subject_for(lambda x: twenty_values((250 * x).round() / 250), np.full((1, 400), 0.5), [0])
     trial = Trial(subject, Disturber(subject, Constraints(), "linf", 0.2, 0), 10)
-    assert sorted(trial.evading(guarded(subject, [RestlessRest((400,), 0.0)]))) == [0, 1]
+    assert sorted(trial.evading(guarded(subject, [RestlessRest((400,), 0.0)]))) == [0]
+
+
+def test_attacks_on_a_guarded_random_model_average_its_gradients():
+    torch.manual_seed(0)
+    x = torch.full((200, 2), 0.5)
+    subject = subject_for(lambda x: x * (1 + torch.randn_like(x)), x, [0] * 200, random=True)
+    defended = guarded(subject, [SecondValue((2,), 0.0)])
+    slopes = Surrogate(defended).read(x, lambda outputs, _: outputs[:, 0], x, True, "exact").gradient[:, 0]
+    assert slopes.std() == pytest.approx(20**-0.5, abs=0.04)
+    assert defended.judge.outputs(x)[:, -1].tolist() == pytest.approx([-0.15] * 200)

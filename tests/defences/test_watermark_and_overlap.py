@@ -8,12 +8,15 @@ import torch
 from defences.defence_kit import MLP, accuracy, digits, figures, fit, on_test_set, plain, study
 from scipy.stats import chisquare
 
+from proofmark.components.defences import theft
 from proofmark.components.defences.key import Key
 from proofmark.components.defences.watermark import matches_needed, triggers_of
 from proofmark.components.errors import InputError
+from proofmark.components.perturbations.scene import Scene
 from proofmark.components.studies.methods.corruption_benchmark import CorruptionBenchmark
 from proofmark.components.studies.overlap import Benchmark, categories, overlaps, representatives
 from proofmark.components.threat import Domain
+from proofmark.components.training.loop import train
 from proofmark.conf.jobs.files import paths_in
 from proofmark.conf.spec_file import load_spec, save_spec
 
@@ -174,3 +177,18 @@ def test_a_benchmark_is_made_saved_and_scored(tmp_path):
     path.write_text("{}")
     with pytest.raises(InputError, match="not a benchmark"):
         Benchmark.read(path)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_thief_keeps_the_last_epoch_and_takes_torchscript(monkeypatch):
+    histories, subject = [], on_test_set(plain(), 100)
+    script = torch.jit.trace(plain(), subject.data.batch(slice(2)).x)
+    subject = replace(subject, model=replace(subject.model, module=lambda: script))
+
+    def recording(*arguments):
+        histories.append((trained := train(*arguments)).history)
+        return trained
+
+    monkeypatch.setattr(theft, "train", recording)
+    variants = [*theft.Thief(subject, subject.data, Scene(subject.data), 3, 0).removals()]
+    assert len(variants) == 14 and [one.kept_epoch for one in histories] == [3] * 4

@@ -45,7 +45,7 @@ class CorruptionBenchmark(Study):
     def run(self, bench: Bench) -> Outcome:
         benchmark, accuracy, clean = Benchmark.read(self.path), named("accuracy"), bench.view(bench.clean)
         plot = Plot(title="Accuracy on the benchmark", across="severity", up="accuracy", series={})
-        outcome, means = Outcome(plots=[plot]), defaultdict(list)
+        outcome, means = Outcome(plots=[plot]), defaultdict[int, list[np.ndarray]](list)
         rows: list[dict[str, Cell]] = []
         for corruption in benchmark.corruptions:
             disturbance, name, estimates = bench.bind(corruption), corruption.label, []

@@ -33,6 +33,7 @@ class Overlap(Trainer):
     """Measures how far training on each corruption helps against the others. It leaves the plain model."""
 
     needs: ClassVar[Needs] = Needs("gradients", problems=("classification",))
+    hardens_at_eps: ClassVar[bool] = False
     method: str = "overlap"
     perturbations: Perturbations = ()
     """The candidates. Those of the default suite unless given."""

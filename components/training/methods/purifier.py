@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, PositiveInt, model_validator
@@ -47,7 +46,7 @@ class PurifierTraining(Trainer):
         from proofmark.components.defences.purifier import Purified, Purifier
         from proofmark.components.models.export import export_module, quiet
         from proofmark.components.perturbations.scene import Scene
-        from proofmark.components.training.loop import train
+        from proofmark.components.training.loop import copy_of, train
 
         if self.architecture:
             plain = self.sibling("vanilla", eps=None, name=f"{self.label}: model")
@@ -57,7 +56,7 @@ class PurifierTraining(Trainer):
             torch.manual_seed(course.seed)
             purifier = Purifier(course.data.shape, spread.mean, spread.deviation, self.width)
         trainer = self.model_copy(update={"learning_rate": self.learning_rate or 3e-3})
-        trained = train(trainer, Purified(purifier, deepcopy(network)), course)
+        trained = train(trainer, Purified(purifier, copy_of(network)), course)
         with quiet():
             alone = export_module(trained.network.get_submodule("purifier"), course.data.batch(slice(2)).x)
         return trained._replace(files={"purifier.onnx": alone.SerializeToString()})

@@ -115,7 +115,8 @@ class _Smoother:
         yield (
             f"These figures are no proofs, and are not about the model as it is. They are about its "
             f"{'median' if graded else 'vote'} under Gaussian noise of deviation {self.sigma:g}, "
-            f"and each sample's result{' at each radius' if graded else ''} may be wrong with a chance of {self.alpha:g}."
+            f"and each sample's result{' at each radius' if graded else ''} may be wrong "
+            f"with a chance of {self.alpha:g}."
         )
         if self.subject.device != "cpu" and self._surrogate.has_gradients:
             yield "What was sampled, and so certified, is the model's torch form in float32 on the GPU."
