@@ -44,6 +44,13 @@ ORACLES = {
     "rmse": lambda y, found: np.sqrt(sk.mean_squared_error(y, found)),
 }
 OF_ATTACKS = {"target_rate", "median_distance"}
+TESTED_IN = {
+    "problems/test_segmentation.py": {"miou", "pixel_accuracy", "stable_pixels"},
+    "problems/test_detection.py": {"map", "map_50", "lost_objects", "false_boxes", "count_error"},
+    "problems/test_similarity.py": {"recall_at_1", "recall_at_5", "rank_change"},
+    "text/test_text_perturbations.py": {"stability"},
+    "verification/test_smoothing.py": {"abstention_rate"},
+}
 
 
 def condition_of(outputs, y, kind="clean"):
@@ -68,7 +75,7 @@ def right(flags, kind="clean"):
 
 def test_every_built_in_has_a_row():
     ours = {name for name, one in Metric.registered().items() if one.__module__.startswith(Metric.package)}
-    assert ours == set(ORACLES) | OF_ATTACKS
+    assert ours == OF_ATTACKS.union(ORACLES, *TESTED_IN.values())
 
 
 @pytest.mark.parametrize("name", ORACLES)
