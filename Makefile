@@ -6,6 +6,9 @@ VIEW := build/view
 PEERS := eagerpy foolbox==3.3.4 pyautoattack==0.2.0 torchattacks==3.5.1 \
 	imagecorruptions imageio kornia kornia_rs lazy_loader opencv-python-headless scikit-image tifffile
 
+# The tests start many processes, and each would compile its modules anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test lint view peers generated use-cases
 
 install: $(INSTALLED)
@@ -19,7 +22,7 @@ demo: install
 	$(BIN)/proofmark demo
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 lint: install view
 	$(BIN)/ruff check .

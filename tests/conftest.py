@@ -26,6 +26,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+    # The group that shares the servers takes longest, so it starts first.
+    items.sort(key=lambda item: item.get_closest_marker("xdist_group").args != ("stack",))
 
 
 @pytest.fixture(scope="session")
