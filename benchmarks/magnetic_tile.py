@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import pandas as pd
+from sklearn.model_selection import StratifiedGroupKFold
 
 from proofmark import improve
 from proofmark.terminal import show_result
@@ -34,14 +35,18 @@ def main():
     parser.add_argument("--epochs", type=int, default=60)
     options = parser.parse_args()
     options.out.mkdir(parents=True)
-    listing(options.images).to_csv(options.out / "tiles.csv", index=False)
-    data = {"path": options.out / "tiles.csv", "target": "defect", "keep_together": "tile", "size": 96}
+    tiles = listing(options.images)
+    # Some defects have only a few tiles, so each side must get its share of every class.
+    sides = next(StratifiedGroupKFold(3).split(tiles, tiles["defect"], tiles["tile"]))
+    for side, rows in zip(("train", "test"), sides, strict=True):
+        tiles.iloc[rows].to_csv(options.out / f"{side}.csv", index=False)
+    data = {"target": "defect", "keep_together": "tile", "size": 64}
     faults = [
         {"method": name, "severities": [1, 2]} for name in ("gaussian_noise", "gaussian_blur", "darkness")
     ]
     spec = {
         "name": "magnetic-tile",
-        "data": data | {"split": {"take": "test", "share": 0.3}},
+        "data": data | {"path": options.out / "test.csv"},
         "train": {
             "method": [
                 "vanilla",
@@ -50,7 +55,7 @@ def main():
                 {"method": "corruption", "perturbations": faults},
             ],
             "architecture": "resnet",
-            "data": data | {"split": {"take": "train", "share": 0.3}},
+            "data": data | {"path": options.out / "train.csv"},
             "epochs": options.epochs,
             "batch_size": 16,
             "shift": 4,

@@ -8,6 +8,7 @@ from proofmark.components.comparison.difference import Difference
 from proofmark.components.comparison.paired import differences
 from proofmark.components.condition import Condition
 from proofmark.components.errors import InputError
+from proofmark.components.intake.mistakes import OTHER_PREPARATION
 from proofmark.components.reporting.result import Result
 from proofmark.components.subject import Subject
 from proofmark.components.training.export import MODEL_FILE
@@ -51,6 +52,9 @@ def train_and_measure(run: Run, trainer: Trainer, materials: Materials, trust_co
     own.spec = spec.model_copy(update={"model": model})
     source = open_file(own, model)
     subject = check_format(own, source, materials.test)
+    assert result.findings is not None
+    # We prepared its inputs ourselves, so it is chance if a weak model does better on others.
+    result.findings.warnings = [one for one in result.findings.warnings if OTHER_PREPARATION not in one]
     conditions, kinds = sweep_all(own, subject), ["attack", "perturbation"]
     if trainer in run.spec.train:
         conditions = study_all(own, Intake(own, source, subject, trust_code, None), conditions)

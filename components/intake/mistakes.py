@@ -18,6 +18,7 @@ from proofmark.components.models.settings import Normalize
 _IMAGENET = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 _MNIST = Normalize(mean=(0.1307,), std=(0.3081,))
 _SIGNIFICANCE = 0.005
+OTHER_PREPARATION = "Check how its inputs were prepared in training."
 
 
 def range_mistakes(data: Dataset, x: Tensor) -> Iterator[str]:
@@ -104,7 +105,7 @@ def _preparation(conversion: Conversion, data: Dataset, probe: Batch, correct: T
         advice = max(better, key=better.__getitem__)
         yield (
             f"The model gets {better[advice]} of {len(correct)} samples right, not {int(correct.sum())}, with "
-            f"{advice}. Check how its inputs were prepared in training."
+            f"{advice}. {OTHER_PREPARATION}"
         )
 
 
