@@ -145,6 +145,21 @@ class Spec(Settings):
         return tuple(each for study in self.studies for each in (study, *study.own_perturbations))
 
     @property
+    def verifiers(self) -> tuple[Method, ...]:
+        """Those of the certificates."""
+        return tuple(question.verifier for question in self.certificates)
+
+    @property
+    def trains_from_scratch(self) -> bool:
+        return bool(self.train) and all(one.architecture for one in self.train)
+
+    @property
+    def has_model(self) -> bool:
+        """A spec that trains from scratch may name, as its model, the file that it has yet to make."""
+        path = self.model.path
+        return isinstance(path, str) or (path is not None and path.exists())
+
+    @property
     def code(self) -> list[str]:
         """The files and modules that it runs."""
         functions = [reference for study in self.studies for reference in study.functions if reference]

@@ -9,6 +9,8 @@ import numpy as np
 from torch import nn
 
 from proofmark.components.data.dataset import Dataset
+from proofmark.components.data.settings import DataSettings
+from proofmark.components.errors import InputError
 from proofmark.components.models.load import Source
 from proofmark.components.subject import Subject
 from proofmark.components.training.leakage import shared_samples
@@ -53,6 +55,13 @@ class Materials:
             if count
             else None
         )
+
+
+def training_settings(spec: Spec, given: object = None) -> DataSettings:
+    """`given` is training data from Python."""
+    if given is None and not spec.train[0].data.path:
+        raise InputError("There is no training data. Set train.data.path.")
+    return spec.train[0].data
 
 
 def start(spec: Spec, trainer: Trainer, materials: Materials) -> tuple[Subject, Callable[[int], nn.Module]]:

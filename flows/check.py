@@ -6,19 +6,23 @@ from tempfile import TemporaryDirectory
 
 from proofmark.components.assessment.metric import Metric
 from proofmark.components.attacks.attack import Attack
+from proofmark.components.errors import InputError
 from proofmark.components.intake.findings import Findings
 from proofmark.components.models.load import Source, open_model
 from proofmark.components.perturbations.perturbation import Perturbation
+from proofmark.components.plugins import trusting
 from proofmark.components.registry import Method
 from proofmark.components.selection import Choice, Selector
 from proofmark.components.studies.study import Study
+from proofmark.components.subject import Subject
 from proofmark.components.training.trainer import Trainer
-from proofmark.components.verification.properties import preflight
 from proofmark.components.verification.verifier import Verifier
 from proofmark.components.verification.vnnlib import read_vnnlib
+from proofmark.conf.admission import Properties, admit, admit_training
 from proofmark.conf.companions import no_model
 from proofmark.conf.intake import data_of, start_of, subject_of
 from proofmark.conf.spec import Spec
+from proofmark.conf.training import Materials, training_settings
 from proofmark.tasks.model_registry import fetch_registered
 
 FAMILIES: tuple[type[Method], ...] = (Attack, Perturbation, Metric, Study, Verifier, Trainer)
@@ -28,58 +32,59 @@ FAMILIES: tuple[type[Method], ...] = (Attack, Perturbation, Metric, Study, Verif
 class Check:
     findings: Findings
     choices: list[Choice] = field(default_factory=list)
-    refusals: list[str] = field(default_factory=list)
-    """Why methods that the spec lists cannot run."""
+    refusal: InputError | None = None
+    """Why a flow would stop at once, although the model and the data fit each other."""
 
 
 def check(spec: Spec, trust_code: bool = False) -> Check:
+    with trusting(trust_code):
+        return _check(spec, trust_code)
+
+
+def _check(spec: Spec, trust_code: bool) -> Check:
     if spec.only_amplifies:
         data = data_of(spec, spec.data, no_model())
         return Check(Findings(facts=data.facts, warnings=list(data.warnings)))
+    if spec.trains_from_scratch and not spec.has_model:
+        return _check_untrained(spec)
     with TemporaryDirectory() as scratch:
-        # A spec that trains from scratch may name, as its model, the file that it has yet to make.
-        untrained = bool(spec.train) and all(one.architecture for one in spec.train)
-        untrained &= spec.model.path is None or (
-            isinstance(spec.model.path, Path) and not spec.model.path.exists()
-        )
-        source = (
-            None
-            if untrained
-            else open_model(fetch_registered(spec.model, Path(scratch)), trust_code=trust_code)
-        )
-        for question in spec.properties:
-            read_vnnlib(question.vnnlib)
-        if source is not None and spec.properties:
-            preflight(source.onnx())
-            if spec.data.path is None:
-                facts = {
-                    "format": source.format,
-                    "properties": f"{len(spec.properties)} read; every operator is supported",
-                }
-                return Check(Findings(facts=facts, warnings=[]))
-        return _check_with_data(spec, source)
+        source = open_model(fetch_registered(spec.model, Path(scratch)), trust_code=trust_code)
+        if (properties := Properties(spec.properties, source)) and not spec.data.path:
+            facts = {"Format": source.format, "Properties": f"{len(properties)}, which fit the model"}
+            return Check(Findings(facts=facts, warnings=[]))
+        subject, findings = subject_of(spec, source, data_of(spec, spec.data, source))
+        return _survey(spec, subject, findings, _materials(spec, source, subject) if spec.train else None)
 
 
-def _check_with_data(spec: Spec, source: Source | None) -> Check:
-    training_data = data_of(spec, spec.train[0].data, source) if spec.train else None
-    data = data_of(spec, spec.data, source, like=training_data if source is None else None)
-    if source is None:
-        assert spec.train[0].architecture is not None
-        subject, findings = start_of(spec, spec.train[0].architecture, data)
-        findings = findings.model_copy(update={"warnings": []})  # They would be about an untrained network.
-    else:
-        subject, findings = subject_of(spec, source, data)
-    spec.require_fit(subject)
-    spec.require_groups(subject.data)
+def _check_untrained(spec: Spec) -> Check:
+    for question in spec.properties:
+        read_vnnlib(question.vnnlib)
+    materials, architecture = _materials(spec), spec.train[0].architecture
+    assert architecture is not None
+    subject, findings = start_of(spec, architecture, materials.test)
+    # Its accuracy and its warnings would be those of random weights.
+    facts = {label: fact for label, fact in findings.facts.items() if not label.startswith("Clean")}
+    return _survey(spec, subject, Findings(facts=facts, warnings=list(materials.test.warnings)), materials)
+
+
+def _materials(spec: Spec, source: Source | None = None, subject: Subject | None = None) -> Materials:
+    start = None if spec.trains_from_scratch else source
+    training = data_of(spec, training_settings(spec), start)
+    test = data_of(spec, spec.data, start, like=training)
+    return Materials(start, training, subject.data if start and subject else test)
+
+
+def _survey(spec: Spec, subject: Subject, findings: Findings, materials: Materials | None) -> Check:
     selector = Selector(subject, spec.constraints)
-    listed = [
-        *spec.sweeps,
-        *spec.study_methods,
-        *(question.verifier for question in spec.certificates),
-        *spec.train,
-    ]
-    refusals = [refusal for method in listed if (refusal := selector.refusal(method))]
-    if not refusals:
-        spec.fitted(subject)
     choices = [selector.consider(method) for family in FAMILIES for method in family.registered().values()]
-    return Check(findings, choices, refusals)
+    if materials and materials.warning:
+        findings.warnings.append(materials.warning)
+    try:
+        admit(spec, subject, [*spec.sweeps, *spec.study_methods, *spec.verifiers])
+        spec.require_groups(subject.data)
+        spec.fitted(subject)
+        if materials:
+            admit_training(spec, materials)
+    except InputError as refusal:
+        return Check(findings, choices, refusal)
+    return Check(findings, choices)

@@ -7,6 +7,7 @@ from proofmark.components.condition import Condition
 from proofmark.components.plugins import trusting
 from proofmark.components.reporting.result import Result
 from proofmark.components.subject import Subject
+from proofmark.conf.admission import Properties
 from proofmark.conf.spec_file import SpecSource
 from proofmark.flows.definition import flow
 from proofmark.tasks.debiai import export_to_debiai
@@ -15,7 +16,7 @@ from proofmark.tasks.intake import check_format, load_model, prepare_data, selec
 from proofmark.tasks.reporting import assess, visualise
 from proofmark.tasks.run import Run, open_run
 from proofmark.tasks.sweeps import clean_baseline
-from proofmark.tasks.verification import Properties, check_properties, solve_properties, verify_samples
+from proofmark.tasks.verification import check_properties, solve_properties, verify_samples
 
 
 @flow
@@ -52,7 +53,7 @@ def verify(
 
 def select_verifiers(run: Run, subject: Subject) -> None:
     if run.spec.certificates:
-        select_methods(run, subject, [question.verifier for question in run.spec.certificates])
+        select_methods(run, subject, run.spec.verifiers)
 
 
 def prove(

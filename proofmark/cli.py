@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,19 +15,20 @@ from proofmark.commands import evidence, operations
 from proofmark.commands.common import (
     BAD_INPUT,
     OUR_FAILURE,
+    Data,
+    Model,
     OptionalSpecFile,
     Out,
     SpecFile,
+    Target,
     TrustCode,
+    checked_spec,
     run_flow,
+    spec_source,
 )
 from proofmark.components.errors import InputError, Outage
 
-if TYPE_CHECKING:
-    from proofmark.conf.spec_file import SpecSource
-
 app = typer.Typer(
-    help="Measure, prove and improve the robustness of machine-learning models.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -35,9 +36,20 @@ app = typer.Typer(
 app.add_typer(operations.app)
 app.add_typer(evidence.app)
 
-Model = Annotated[str | None, typer.Option(help="Without a spec: the model's file or name.")]
-Data = Annotated[Path | None, typer.Option(help="Without a spec: the data's file or folder.")]
-Target = Annotated[str | None, typer.Option(help="Without a spec: a table's label column.")]
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("proofmark", version("proofmark"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Measure, prove and improve the robustness of machine-learning models."""
 
 
 @app.command()
@@ -50,19 +62,23 @@ def evaluate(
     target: Target = None,
 ) -> None:
     """Find what breaks a model: attacks, perturbations and studies."""
-    run_flow("evaluate", _spec_source(spec, model, data, target), out, trust_code)
+    run_flow("evaluate", spec_source(spec, trust_code, model, data, target), out, trust_code)
 
 
 @app.command()
-def verify(spec: SpecFile, out: Out = None, trust_code: TrustCode = False) -> None:
+def verify(
+    spec: SpecFile, out: Out = None, trust_code: TrustCode = False, model: Model = None, data: Data = None
+) -> None:
     """Prove properties and certificates, or find counterexamples."""
-    run_flow("verify", spec, out, trust_code)
+    run_flow("verify", spec_source(spec, trust_code, model, data), out, trust_code)
 
 
 @app.command()
-def improve(spec: SpecFile, out: Out = None, trust_code: TrustCode = False) -> None:
+def improve(
+    spec: SpecFile, out: Out = None, trust_code: TrustCode = False, model: Model = None, data: Data = None
+) -> None:
     """Train a stronger model, export it to ONNX and evaluate it."""
-    run_flow("improve", spec, out, trust_code)
+    run_flow("improve", spec_source(spec, trust_code, model, data), out, trust_code)
 
 
 @app.command()
@@ -74,19 +90,15 @@ def check(
     target: Target = None,
 ) -> None:
     """Show what the model and the data are, and which methods can run on them."""
-    from proofmark.components.plugins import trusting
-    from proofmark.conf.spec_file import load_spec
-
-    with trusting(trust_code):
-        loaded = load_spec(_spec_source(spec, model, data, target))
+    loaded = checked_spec(spec_source(spec, trust_code, model, data, target), trust_code)
 
     from proofmark.flows.check import check as check_spec
     from proofmark.terminal import show_check
 
     found = check_spec(loaded, trust_code)
     show_check(found)
-    if found.refusals:
-        raise InputError(found.refusals[0])
+    if found.refusal:
+        raise found.refusal
 
 
 @app.command()
@@ -121,15 +133,6 @@ def schema() -> None:
     from proofmark.conf.spec import Spec
 
     print(json.dumps(Spec.model_json_schema(), indent=1))
-
-
-def _spec_source(spec: Path | None, model: str | None, data: Path | None, target: str | None) -> SpecSource:
-    if spec is not None and not (model or data or target):
-        return spec
-    if spec is not None or not (model and data):
-        raise InputError("Give either a spec file, or both --model and --data.")
-    labels = {"target": target} if target else {}
-    return {"name": Path(model).stem, "model": {"path": model}, "data": {"path": str(data), **labels}}
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -56,6 +57,8 @@ def show_result(result: Result) -> None:
         show_table(["Verdict", "Requirement", "Found"], rows, MOST_ROWS)
     _warn(result.all_warnings)
     say(result.headline, _COLOURS[result.verdict] if judged else None)
+    if result.model_file:
+        say(f"Model: {result.folder / result.model_file}")
     if result.dossier:
         say(f"Dossier: {result.folder / result.dossier.page}")
     say(f"Report: {result.report}")
@@ -82,16 +85,18 @@ def _show_improvement(improvement: Improvement) -> None:
 
 def show_check(check: Check) -> None:
     show_table([], [list(fact) for fact in check.findings.facts.items()])
-    if check.choices:
-        rows = [
-            [one.family, one.method, "yes" if one.usable else f"no. {one.reason}"] for one in check.choices
-        ]
-        show_table(["Family", "Method", "Usable"], rows)
+    usable, refused = defaultdict(list), defaultdict(list)
+    for one in check.choices:
+        (usable[one.family] if one.usable else refused[one.family, one.reason]).append(one.method)
+    if usable:
+        show_table(["Family", "Can run"], [[family, ", ".join(names)] for family, names in usable.items()])
+    if refused:
+        rows = [[family, ", ".join(names), reason] for (family, reason), names in refused.items()]
+        show_table(["Family", "Cannot run", "Reason"], rows)
     _warn(check.findings.warnings)
 
 
 def show_demo(results: dict[str, list[Result]]) -> None:
-    """The models side by side: the true accuracy within a budget lies between `proven` and `attacked`."""
     cells: dict[str, list[str]] = {}
     for trained, verified in results.values():
         attacked = [one for one in trained.measurements if one.method == "worst"]
@@ -101,9 +106,10 @@ def show_demo(results: dict[str, list[Result]]) -> None:
                 label = f"{word}, {one.norm} {format_level(one.level or 0)}"
                 cells.setdefault(label, []).append(figure(one.value, one.metric))
     show_table(["Accuracy", *results], [[label, *values] for label, values in cells.items()])
-    for runs in results.values():
-        for result in runs:
-            say(f"Report: {result.report}")
+    say("Within each budget, the true accuracy is at most the attacked one, and at least the proven one.")
+    for result in (result for runs in results.values() for result in runs):
+        say(f"Report: {result.report}")
+    say(f"Specs and data, to edit and run again: {result.folder.parent}")
 
 
 def _warn(warnings: Iterable[str]) -> None:

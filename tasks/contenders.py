@@ -60,7 +60,7 @@ def train_and_measure(run: Run, trainer: Trainer, materials: Materials, trust_co
         conditions = study_all(own, Intake(own, source, subject, trust_code, None), conditions)
         kinds.append("study")
     if trainer.certifies:
-        select_methods(own, subject, [question.verifier for question in spec.certificates])
+        select_methods(own, subject, spec.verifiers)
         conditions += [
             one for question in spec.certificates for one in verify_samples(own, subject, question)
         ]
@@ -78,9 +78,7 @@ def measure_before(
     run: Run, materials: Materials, entries: list[Entry], trust_code: bool, model: object, data: object
 ) -> Entry | None:
     """The spec's model or, without one, the first method's architecture trained plainly."""
-    path = run.spec.model.path
-    # A spec that trains from scratch may name, as its model, the file that it has yet to make.
-    if materials.source or model is not None or isinstance(path, str) or (path and path.exists()):
+    if model is not None or run.spec.has_model:
         try:
             return _measure_given(run, materials, trust_code, model, data)
         except InputError as error:

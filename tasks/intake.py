@@ -5,14 +5,14 @@ from time import time_ns
 
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.data.settings import DataSettings
-from proofmark.components.errors import Unsupported
 from proofmark.components.intake.findings import Findings
 from proofmark.components.models.load import Source, open_model
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.plugins import file_of
 from proofmark.components.registry import Method
-from proofmark.components.selection import Selector
+from proofmark.components.selection import Choice
 from proofmark.components.subject import Subject
+from proofmark.conf.admission import admit
 from proofmark.conf.intake import data_of, subject_of
 from proofmark.conf.spec import Spec
 from proofmark.conf.suite import with_default_suite
@@ -77,12 +77,11 @@ def choose_suite(run: Run, subject: Subject) -> None:
 
 @step("method selection")
 def select_methods(run: Run, subject: Subject, methods: Sequence[Method]) -> None:
-    """A method that the spec lists is never skipped: if it cannot run, the run stops."""
-    run.spec.require_fit(subject)
+    record_selection(run, admit(run.spec, subject, methods))
+
+
+def record_selection(run: Run, choices: Sequence[Choice]) -> None:
     run.record_inputs("plugin", [file_of(place) for place in run.spec.code])
-    selector = Selector(subject, run.spec.constraints)
-    for method in methods:
-        if refusal := selector.refusal(method):
-            raise Unsupported(refusal)
-        if (choice := selector.consider(method)) not in run.result.selection:
+    for choice in choices:
+        if choice not in run.result.selection:
             run.result.selection.append(choice)

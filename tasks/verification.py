@@ -5,24 +5,15 @@ from proofmark.components.models.load import Source
 from proofmark.components.progress import progress
 from proofmark.components.selection import Choice
 from proofmark.components.subject import Subject
-from proofmark.components.verification.properties import preflight
-from proofmark.components.verification.questions import Certificate, Property
+from proofmark.components.verification.questions import Certificate
 from proofmark.components.verification.records import PropertyRecord
-from proofmark.components.verification.vnnlib import read_vnnlib
+from proofmark.conf.admission import Properties
 from proofmark.conf.jobs.properties import PropertyJob
 from proofmark.conf.jobs.sweeps import CertificateShard
 from proofmark.tasks.dispatch import Batch, dispatched
+from proofmark.tasks.intake import record_selection
 from proofmark.tasks.run import Run
 from proofmark.tasks.step import step
-
-
-class Properties(list[tuple[Property, Source]]):
-    """Each property with the model in its units."""
-
-    def __init__(self, questions: tuple[Property, ...], source: Source) -> None:
-        self.source = source
-        self.parsed = {path: read_vnnlib(path) for path in dict.fromkeys(one.vnnlib for one in questions)}
-        super().__init__((one, source.taking(*self.parsed[one.vnnlib].hull())) for one in questions)
 
 
 @step("format check", "format check: properties")
@@ -30,11 +21,10 @@ def check_properties(run: Run, source: Source) -> Properties:
     """A bad file is refused before any solving starts."""
     properties = Properties(run.spec.properties, source)
     run.record_inputs("property", list(properties.parsed))
-    if properties:
-        preflight(properties[0][1].onnx())
-    for method in dict.fromkeys(question.method for question in run.spec.properties):
-        reason = "It supports the model's operators."
-        run.result.selection.append(Choice(family="verifier", method=method, usable=True, reason=reason))
+    reason, methods = "It supports the model's operators.", [one.method for one in run.spec.properties]
+    record_selection(
+        run, [Choice(family="verifier", method=one, usable=True, reason=reason) for one in methods]
+    )
     return properties
 
 

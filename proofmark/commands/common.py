@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import proofmark
+from proofmark.components.errors import InputError
 
 if TYPE_CHECKING:
     from proofmark.components.reporting.result import Result
@@ -26,6 +27,27 @@ Out = Annotated[
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Allow plugins, and model formats that can run code.")
 ]
+Model = Annotated[str | None, typer.Option(help="The model's file or name, in place of the spec's.")]
+Data = Annotated[Path | None, typer.Option(help="The data's file or folder, in place of the spec's.")]
+Target = Annotated[str | None, typer.Option(help="A table's label column.")]
+
+
+def spec_source(
+    spec: Path | None, trust_code: bool, model: str | None, data: Path | None, target: str | None = None
+) -> SpecSource:
+    """The spec, if there is one, with what the options replace in it."""
+    if spec is not None and not (model or data or target):
+        return spec
+    if spec is not None:
+        content = checked_spec(spec, trust_code).model_dump(mode="json", exclude_none=True)
+    elif model and data:
+        content = {"name": Path(model).stem, "model": {}, "data": {}}
+    else:
+        raise InputError("Give either a spec file, or both --model and --data.")
+    for section, key, value in (("model", "path", model), ("data", "path", data), ("data", "target", target)):
+        if value:
+            content[section][key] = str(value)
+    return content
 
 
 def checked_spec(source: SpecSource, trust_code: bool) -> Spec:

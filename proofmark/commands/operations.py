@@ -9,7 +9,17 @@ from typing import Annotated
 
 import typer
 
-from proofmark.commands.common import Out, SpecFile, TrustCode, checked_spec, conclude, start_flow
+from proofmark.commands.common import (
+    Data,
+    Model,
+    Out,
+    SpecFile,
+    TrustCode,
+    checked_spec,
+    conclude,
+    spec_source,
+    start_flow,
+)
 from proofmark.components.errors import InputError
 
 app = typer.Typer()
@@ -80,6 +90,8 @@ def audit(
     spec: SpecFile,
     out: Out = None,
     trust_code: TrustCode = False,
+    model: Model = None,
+    data: Data = None,
     junit: Annotated[Path | None, typer.Option(help="Also write the run folder's junit.xml here.")] = None,
     rebaseline: Annotated[
         bool, typer.Option("--rebaseline", help="Make this audit the baseline, if it meets the requirements.")
@@ -89,7 +101,8 @@ def audit(
     from proofmark.components.reporting.junit import write_junit
 
     with _unfinished_in(junit, spec, out):
-        result = start_flow("audit", spec, out, trust_code, rebaseline=rebaseline)
+        source = spec_source(spec, trust_code, model, data)
+        result = start_flow("audit", source, out, trust_code, rebaseline=rebaseline)
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
         write_junit(result, junit)

@@ -14,6 +14,7 @@ import pytest
 from running_stack import SLEEPER, listening, still_alive, until
 
 pytestmark = pytest.mark.xdist_group("flows")
+NOISE = {"method": "noise", "sigma": 0.1, "data": {"path": "five.npz"}}
 
 
 def write_spec(folder, content):
@@ -54,6 +55,49 @@ def test_check_lists_every_method_and_refuses_a_shape_that_does_not_fit(cli, thr
     np.savez(tmp_path / "five.npz", x=np.zeros((5, 3), np.float32), y=np.zeros(5, int))
     done = cli("check", write_spec(tmp_path, threshold_files))
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"train": {"method": "vanilla"}}, "no training data"),
+        (
+            {"train": {"method": "vanilla", "data": {"path": "five.npz"}, "augment": "fog"}},
+            "'fog' cannot run",
+        ),
+        (
+            {"train": NOISE | {"architecture": "nets.py:smooth"}, "certificates": [{"eps": 0.1}]},
+            "operator Erf",
+        ),
+        ({"train": NOISE, "perturbations": [{"method": "noise", "stage": "after"}]}, "stage: after needs"),
+    ],
+)
+def test_check_refuses_what_improve_refuses_before_it_trains(
+    cli, threshold_files, tmp_path, monkeypatch, change, message
+):
+    monkeypatch.setattr("proofmark.tasks.contenders.train_model", lambda *_: pytest.fail("It trains."))
+    (tmp_path / "nets.py").write_text(
+        "from torch import nn\ndef smooth(): return nn.Sequential(nn.Linear(1, 2), nn.GELU())"
+    )
+    model = threshold_files["model"] | {"normalize": {"mean": 0}}
+    spec = write_spec(tmp_path, threshold_files | {"model": model} | change)
+    checked, improved = (cli(command, spec, "--trust-code") for command in ("check", "improve"))
+    assert checked.returncode == improved.returncode == 2
+    assert checked.stderr == improved.stderr and message in checked.stderr
+
+
+def test_check_refuses_a_property_of_another_model(cli, threshold_files, tmp_path):
+    spec = write_spec(
+        tmp_path, {"model": threshold_files["model"], "properties": [{"vnnlib": "holds.vnnlib"}]}
+    )
+    assert cli("check", spec).returncode == 0
+    (tmp_path / "holds.vnnlib").write_text((tmp_path / "holds.vnnlib").read_text().replace("Y_1", "Y_2"))
+    assert "has 2 outputs" in cli("check", spec).stderr
+
+
+def test_options_replace_the_paths_of_a_spec(cli, threshold_files, tmp_path):
+    spec = write_spec(tmp_path, {"model": {"path": "old.onnx"}, "data": {"path": "old.npz", "limit": 3}})
+    assert "3 of 5" in cli("check", spec, "--model", "model.onnx", "--data", "five.npz").stdout
 
 
 def test_a_misspelt_key_is_refused_before_anything_heavy_loads(command, tmp_path):
