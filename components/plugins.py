@@ -74,6 +74,16 @@ def answering_for(method: Method) -> AbstractContextManager[None]:
     return blamed(f"The {method.family} '{method.method}' fails") if is_users(method) else nullcontext()
 
 
+@contextmanager
+def importing_beside(file: Path) -> Iterator[None]:
+    """A trusted file may import its neighbours, as a script does."""
+    sys.path.insert(0, str(file.parent))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(file.parent))
+
+
 def _run_file(path: Path) -> ModuleType:
     """Once for each content, and from that content, so that neither a cache nor a stale class can answer."""
     source = path.read_bytes()
@@ -82,7 +92,7 @@ def _run_file(path: Path) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            with _keeping_built_ins(str(path)):
+            with _keeping_built_ins(str(path)), importing_beside(path):
                 exec(compile(source, path, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]

@@ -43,6 +43,6 @@ def _registered_name(found: Any, reference: str) -> str:
         if found.registered().get(name) is found:
             return str(name)
     raise ValueError(
-        f"{reference} is not a method. Subclass Perturbation, Metric, Study or Attack, "
+        f"{reference} is not a method. Subclass Perturbation, Metric, Study, Attack or Trainer, "
         'and give it a name of its own, as in `method: str = "mine"`'
     )

@@ -14,6 +14,7 @@ from proofmark.components.attacks.worst import Attacked
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import BATCH_VALUES, Batch
 from proofmark.components.errors import Unsupported
+from proofmark.components.plugins import answering_for
 from proofmark.components.progress import Advance, progress
 from proofmark.components.settings import format_level
 from proofmark.components.shards.joining import join
@@ -88,7 +89,8 @@ class AttackSweep:
                 search = Search(
                     ledger, threat_for(attack.norm, eps, self._domain), self._surrogate, generator
                 )
-                attack.run(search)
+                with answering_for(attack):
+                    attack.run(search)
                 notes |= search.notes | self._surrogate.notes
                 dead |= search.dead_gradient.cpu()
             ledger.record(condition)

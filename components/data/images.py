@@ -21,6 +21,7 @@ from proofmark.components.models.source import Resizing
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm")
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_SIDES = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _SURVEYED = 256
 _TRAINING_SIZE = (64, 64)
 
@@ -42,6 +43,11 @@ def read_image_folders(folders: Sequence[Path], request: Request) -> Dataset:
                 stray.append(file.name)
     if not files:
         raise InputError(f"{listed(folders)} holds no images. These are read: {' '.join(IMAGE_SUFFIXES)}.")
+    if nested and {name.lower() for name in classes if name} <= _SIDES:
+        sides = listed(sorted(set(classes) - {""}))
+        raise InputError(
+            f"{listed(folders)} holds the folders {sides}, which are no classes. Name one of them."
+        )
     labels = np.array(classes) if any(classes) else None
     if labels is not None:
         stray += [file.name for file, name in zip(files, classes, strict=True) if not name]

@@ -28,6 +28,7 @@ def find_adapter(
     samples: Tensor,
     run: Callable[[Source, Adapter, Tensor], object] = answers,
 ) -> Adapter:
+    _refuse_preparing_twice(source, settings, data)
     normalize = settings.normalize or _publishers_normalize(source, data)
 
     def adapter(fit: Fit) -> Adapter:
@@ -53,6 +54,16 @@ def find_adapter(
         raise failures[0]
     # Torch has one habit for an image's axes, but none for a series or for an image that is flattened.
     return adapter(_only(working, data, habit if len(working[0].target) == 3 else None))
+
+
+def _refuse_preparing_twice(source: Source, settings: ModelSettings, data: Dataset) -> None:
+    """Only an export of `improve` records its input range. Data in that range is already what it takes."""
+    as_trained = data.input_range is not None and data.input_range == source.signature.input_range
+    if as_trained and (settings.normalize or settings.channel_order == "bgr"):
+        raise InputError(
+            "This model comes from `improve`, and prepares its inputs itself. "
+            "Remove model.normalize and model.channel_order."
+        )
 
 
 def _arrangements(data: Dataset) -> list[Fit]:

@@ -15,7 +15,7 @@ from proofmark.components.models.hub import empty_network
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.models.source import Source
 from proofmark.components.models.torch_source import ProgramSource, from_module
-from proofmark.components.plugins import file_of, resolve, trusting
+from proofmark.components.plugins import file_of, importing_beside, resolve, trusting
 
 
 def open_torch_file(path: Path, settings: ModelSettings, trust_code: bool) -> Source:
@@ -42,7 +42,8 @@ def open_torch_file(path: Path, settings: ModelSettings, trust_code: bool) -> So
 
 def _load(path: Path) -> Any:
     if path.suffix.lower() != ".safetensors":
-        return torch.load(path, "cpu", weights_only=False)
+        with importing_beside(path):  # A whole module names the file that defined its class.
+            return torch.load(path, "cpu", weights_only=False)
     from safetensors.torch import load_file
 
     return load_file(path)

@@ -64,10 +64,13 @@ def test_mixed_sizes_take_the_models_size_or_ask_for_one(tmp_path):
     assert load(folder, like=load(folder, size=5)).shape == (1, 5, 5)
 
 
-def test_a_limit_that_leaves_out_classes_and_a_folder_too_high_draw_warnings(tmp_path):
+def test_a_limit_that_leaves_out_classes_and_a_folder_too_high_are_noticed(tmp_path):
     for name in (f"{side}/{label}/{n}.png" for side in ("train", "test") for label in "ab" for n in range(6)):
         put(tmp_path, name)
     assert warned(load(tmp_path / "test", limit=5), "keeps only a")
+    with pytest.raises(InputError, match="test, train, which are no classes"):
+        load(tmp_path)
+    (tmp_path / "train").rename(tmp_path / "monday")
     assert warned(load(tmp_path), "one level down")
 
 
