@@ -1,6 +1,7 @@
 """Run the example spec of each use case through the command line. docs/use-cases.md lists the data."""
 
 import argparse
+import secrets
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,10 @@ USE_CASES = {
     "similarity": ("tile_similarity", "evaluate"),
     "forecasting": ("bike_sharing", "improve", "verify"),
     "text": ("sst2", "evaluate"),
+    "defences": ("mnist_defences", "improve"),
+    "safeguard": ("mnist_safeguard", "improve"),
+    "watermark": ("mnist_watermark", "improve"),
+    "overlap": ("mnist_overlap", "improve"),
 }
 """Each one's spec, and the flows to run on it in turn."""
 OUTCOMES = {0: "every requirement met", 1: "a requirement unmet or undetermined"}
@@ -44,6 +49,7 @@ def main() -> None:
     # The specs' paths start at the spec, so the data sets are linked in beside their copies.
     for entry in filter(Path.is_dir, options.data.resolve().iterdir()):
         (folder / entry.name).symlink_to(entry)
+    (folder / "key.txt").write_text(secrets.token_hex(32))  # For the watermark.
     lines, failed = [], False
     for name in options.only or USE_CASES:
         spec, *flows = USE_CASES[name]

@@ -1,6 +1,7 @@
 """docs/methods.md, from the registry: `python -m proofmark.conf.method_table docs/methods.md`."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from proofmark.components.assessment.metric import Metric
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.perturbations.perturbation import Perturbation
+from proofmark.components.plugins import is_users
 from proofmark.components.registry import Method
 from proofmark.components.settings import ANY_DATA, ANY_PROBLEM, PLAIN_PROBLEMS
 from proofmark.components.studies.study import Study
@@ -18,26 +20,32 @@ from proofmark.components.verification.verifier import Verifier
 
 FORMATS = ("ONNX", "PyTorch", "Keras", "NNet", "function")
 FAMILIES: dict[str, type[Method]] = {
-    "Attacks": Attack,
-    "Perturbations": Perturbation,
-    "Verifiers": Verifier,
-    "Studies": Study,
-    "Trainers": Trainer,
-    "Architectures": Architecture,
-    "Metrics": Metric,
+    "[Attacks](attacks.md)": Attack,
+    "[Perturbations](perturbations.md)": Perturbation,
+    "[Verifiers](verify.md#methods)": Verifier,
+    "[Studies](studies.md)": Study,
+    "[Trainers](improve.md#methods)": Trainer,
+    "[Architectures](improve.md#architectures)": Architecture,
+    "[Metrics](metrics.md)": Metric,
 }
+_COLUMNS: dict[str, tuple[str, ...]] = {"Formats": FORMATS, "Data": ANY_DATA, "Problems": ANY_PROBLEM}
 _READ_NO_MODEL = (Architecture, Metric)
 _INTRODUCTION = """\
 # Methods
 
-Which method runs on which model format, kind of data and problem. A "yes" means that the method runs with that
-column, and a test runs each one. `proofmark check SPEC` tells what runs on your own model and data together.
+Which method runs on which model format, kind of data and problem. A test runs each method with each entry of its row.
+`proofmark check SPEC` tells what runs on your own model and data together.
+
+| Column | "all" stands for |
+|---|---|
+{legend}
 
 - PyTorch includes the models that are opened by name. A function is a Python callable, which gives only scores.
 - [Some ONNX files](models.md#formats) give only scores too, and so does every model of text.
-- A verifier also needs to know the model's [operators](verify.md). Trainers' formats are those they can start from.
+- A verifier also needs to know the model's [operators](verify.md#operators). Trainers' formats are those they can
+  start from.
 
-This page is made from the method registry by `python -m proofmark.conf.method_table docs/methods.md`.
+`make generated` writes this page from the method registry.
 """
 
 
@@ -59,14 +67,7 @@ class Setup(NamedTuple):
 
 
 def built_in(family: type[Method]) -> dict[str, type[Method]]:
-    """Without a user's plugins."""
-    return {
-        name: each for name, each in family.registered().items() if each.__module__.startswith("proofmark.")
-    }
-
-
-def columns_of(method: type[Method]) -> tuple[str, ...]:
-    return (*(() if issubclass(method, _READ_NO_MODEL) else FORMATS), *ANY_DATA, *ANY_PROBLEM)
+    return {name: method for name, method in family.registered().items() if not is_users(method)}
 
 
 def setups_for(method: type[Method]) -> list[Setup]:
@@ -76,23 +77,39 @@ def setups_for(method: type[Method]) -> list[Setup]:
 
 
 def yes_cells(method: type[Method]) -> set[str]:
-    return {column for setup in setups_for(method) for column in setup} & set(columns_of(method))
+    """The formats, kinds of data and problems that the page claims for it."""
+    claimed = {entry for setup in setups_for(method) for entry in setup}
+    return claimed & set().union(*_columns_of(method).values())
 
 
 def method_table() -> str:
-    return _INTRODUCTION + "".join(
-        f"\n## {title}\n\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in _rows(family))
-        for title, family in FAMILIES.items()
-    )
+    legend = "\n".join(_line([title, ", ".join(entries)]) for title, entries in _COLUMNS.items())
+    tables = (f"\n## {title}\n\n" + "\n".join(_table(family)) + "\n" for title, family in FAMILIES.items())
+    return _INTRODUCTION.format(legend=legend) + "".join(tables)
 
 
-def _rows(family: type[Method]) -> Iterator[list[str]]:
-    columns = columns_of(family)
-    yield ["Method", *columns]
-    yield ["---"] * (1 + len(columns))
+def _columns_of(method: type[Method]) -> dict[str, tuple[str, ...]]:
+    reads_model = not issubclass(method, _READ_NO_MODEL)
+    return {title: entries for title, entries in _COLUMNS.items() if reads_model or title != "Formats"}
+
+
+def _table(family: type[Method]) -> Iterator[str]:
+    """Methods that run on the same things share a row."""
+    columns, rows = _columns_of(family), defaultdict(list)
     for name, method in built_in(family).items():
-        cells = yes_cells(method)
-        yield [f"`{name}`", *("yes" if column in cells else "–" for column in columns)]
+        claimed = yes_cells(method)
+        rows[tuple(_among(entries, claimed) for entries in columns.values())].append(f"`{name}`")
+    yield _line(["Methods", *columns])
+    yield "|" + "---|" * (1 + len(columns))
+    yield from (_line([", ".join(names), *cells]) for cells, names in rows.items())
+
+
+def _among(entries: tuple[str, ...], claimed: set[str]) -> str:
+    return "all" if claimed.issuperset(entries) else ", ".join(one for one in entries if one in claimed)
+
+
+def _line(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":

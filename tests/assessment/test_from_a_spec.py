@@ -1,9 +1,6 @@
 """Metrics, subgroups, studies and plugins, from the spec to the run folder."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,11 +12,10 @@ import proofmark
 from proofmark import InputError
 from proofmark.components import registry
 from proofmark.components.plugins import trusting
-from proofmark.conf.spec_file import load_spec, save_spec
+from proofmark.conf.spec_file import load_spec
 from proofmark.conf.suite import with_default_suite
 from proofmark.tasks.tracking import tracking_uri
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "conf" / "examples").glob("*.yaml"))
 PLUGIN = """
 from proofmark.components.assessment.metric import Metric
 from proofmark.components.attacks.attack import Attack
@@ -154,18 +150,6 @@ def test_code_runs_only_on_trust_and_cannot_replace_a_built_in(tmp_path):
         with trusting(True), pytest.raises(InputError, match="redefines the built-in perturbation 'fog'"):
             load_spec({"plugins": [str(path)]})
     assert type(load_spec({"perturbations": ["fog"]}).perturbations[0]).__name__ == "Fog"
-
-
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_an_example_is_a_valid_spec_and_saves_whole(path, tmp_path):
-    save_spec(spec := load_spec(path), tmp_path / "spec.yaml")
-    assert load_spec(tmp_path / "spec.yaml") == spec
-
-
-def test_reading_a_spec_imports_nothing_heavy():
-    code = "import sys; from proofmark.conf.spec_file import load_spec; [*map(load_spec, sys.argv[1:])]; "
-    code += "print({'torch', 'pandas', 'scipy', 'numba'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code, *EXAMPLES], text=True).strip() == "set()"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Every "yes" of docs/methods.md is run. One run covers a format, a kind of data and a problem at once."""
+"""Every entry of docs/methods.md is run. One run covers a format, a kind of data and a problem at once."""
 
 import json
 from copy import deepcopy
