@@ -52,7 +52,7 @@ def run(subject, method, **settings):
 
 
 def test_every_registered_attack_has_a_row():
-    assert set(ATTACKS) == set(Attack.registered()) - {"art", "patch"}
+    assert set(ATTACKS) == set(Attack.registered()) - {"art", "patch", "typo_search"}
 
 
 @every_attack

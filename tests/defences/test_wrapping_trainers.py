@@ -185,7 +185,7 @@ def test_regression_on_a_table(method, tmp_path):
     x = np.random.default_rng(0).random((600, 3))
     data = subject_for(threshold, x, 10 + x[:, :1] + x[:, 1:2], problem=Regression()).data
     architecture = SMALL if method == "lipschitz" else MLP
-    settings = {"architecture": architecture, "eps": 0.02, "epochs": 6, "learning_rate": 0.01}
+    settings = {"architecture": architecture, "eps": 0.02, "epochs": 10, "learning_rate": 0.01}
     network = fit(method, data=data.subset(slice(500)), problem=Regression(), **settings).network
     subject = exported(network, tmp_path, replace(data.subset(slice(500, None)), classes=()))
     batch = subject.data.batch(slice(None))

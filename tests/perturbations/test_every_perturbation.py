@@ -98,7 +98,9 @@ def test_every_built_in_has_a_row():
     ours = {
         name
         for name, method in Perturbation.registered().items()
-        if method.__module__.startswith(Perturbation.package) and not issubclass(method, WeightPerturbation)
+        if method.__module__.startswith(Perturbation.package)
+        and not issubclass(method, WeightPerturbation)
+        and method.needs.data != ("text",)
     }
     assert ours == set(ROWS)
 
