@@ -12,7 +12,8 @@ from prefect.events.schemas.automations import AutomationCore, EventTrigger, Pos
 from prefect.exceptions import ObjectAlreadyExists
 from prefect.workers.process import ProcessWorker
 
-from proofmark.flows.definition import HEARTBEAT_SECONDS, TAG
+from proofmark.flows.definition import HEARTBEAT_SECONDS
+from proofmark.tasks.step import TAG
 
 DEPLOY = (
     "-m",

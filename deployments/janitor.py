@@ -11,8 +11,8 @@ from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.states import Cancelled, Cancelling, Crashed
 
-from proofmark.flows.definition import TAG
 from proofmark.tasks.leftovers import crash_run
+from proofmark.tasks.step import TAG
 from proofmark.tasks.tracking import connect
 
 SILENCE = timedelta(minutes=10)

@@ -19,6 +19,7 @@ from pydantic import ValidationError
 
 from proofmark.components.errors import InputError, suggest
 from proofmark.deployments.stack import lasting_server
+from proofmark.tasks.step import TAG
 
 _TAG = "scheduled"
 _PREFIX = "scheduled "
@@ -107,7 +108,7 @@ def _client() -> Iterator[SyncPrefectClient]:
 
 
 def _deployments(client: SyncPrefectClient) -> list[DeploymentResponse]:
-    ours = DeploymentFilter.model_validate({"tags": {"all_": ["proofmark", _TAG]}})
+    ours = DeploymentFilter.model_validate({"tags": {"all_": [TAG, _TAG]}})
     found: list[DeploymentResponse] = []
     while page := client.read_deployments(deployment_filter=ours, offset=len(found)):
         found += page

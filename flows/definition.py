@@ -11,12 +11,11 @@ from prefect.settings import temporary_settings
 from prefect.states import Failed
 
 from proofmark.tasks.servers import prefect_server
+from proofmark.tasks.step import TAG
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-TAG = "proofmark"
-"""Marks the runs that beat often enough to be given up for dead when they stop."""
 HEARTBEAT_SECONDS = 30
 
 _LIVE_OBJECTS = ("model", "data", "train_data")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -23,6 +24,7 @@ from proofmark.commands.common import (
     Target,
     TrustCode,
     checked_spec,
+    loading_flows,
     run_flow,
     spec_source,
 )
@@ -105,10 +107,11 @@ def check(
 def demo(out: Out = None) -> None:
     """Train a plain and a hardened digit classifier, then attack and verify both."""
     from proofmark.conf.home import default_folder
-    from proofmark.flows.demo import demo as run_demo
     from proofmark.terminal import say, show_demo
 
     say("Training a plain and a hardened model on scikit-learn's digits, then attacking and verifying both.")
+    with loading_flows():
+        from proofmark.flows.demo import demo as run_demo
     show_demo(run_demo((out or default_folder("demo")).resolve()))
 
 
@@ -147,3 +150,5 @@ def main() -> None:
     except Exception:
         traceback.print_exc()
         sys.exit(OUR_FAILURE)
+    finally:
+        gc.freeze()  # Spares the exit a search through every library's objects.

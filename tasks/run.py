@@ -29,7 +29,7 @@ from proofmark.tasks.tracking import Tracker, brief
 
 
 class Run:
-    """What the tasks of a flow share. Not a dataclass, which Prefect would walk at every task call."""
+    """What the tasks of a flow share."""
 
     def __init__(
         self,

@@ -41,6 +41,13 @@ def prefect_server(temporary: bool = True) -> Iterator[None]:
             yield
 
 
+def start_temporary_server_early() -> None:
+    """If a flow will need one, it starts while this process goes on to load its libraries."""
+    if not (get_current_settings().api.url or running_stack()):
+        with temporary_settings(temporary_server.login_settings()):
+            temporary_server.start(wait=False)
+
+
 @contextmanager
 def _flushed() -> Iterator[None]:
     """Prefect's senders keep their connection for the life of the process, which may outlast the stack."""

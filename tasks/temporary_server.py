@@ -16,6 +16,8 @@ from prefect.settings import get_current_settings
 from proofmark.conf.stack import USER
 
 _starting = threading.Lock()
+_awaited: list[Future[None]] = []
+"""The start that nobody has waited for yet, if any."""
 
 
 @cache
@@ -32,15 +34,17 @@ def login_settings() -> dict[Any, str]:
     return updates
 
 
-def start() -> None:
+def start(wait: bool = True) -> None:
     """A signal to the process group would end the server too, and the run would retry for minutes to reach it."""
     from prefect.server.api.server import SubprocessASGIServer
 
     with _starting:
-        server, started = SubprocessASGIServer(), Future[None]()
-        if get_current_settings().server.ephemeral.enabled and not server.running:
+        server = SubprocessASGIServer()
+        if get_current_settings().server.ephemeral.enabled and not (server.running or _awaited):
+            _awaited.append(started := Future[None]())
             threading.Thread(target=copy_context().run, args=(_keep, server, started), daemon=True).start()
-            started.result()
+        if wait and _awaited:
+            _awaited.pop().result()
 
 
 def _keep(server: Any, started: Future[None]) -> None:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,7 +73,24 @@ def start_flow(flow: str, spec: SpecSource, out: Path | None, trust_code: bool, 
     checked_spec(spec, trust_code).require_work_for(flow)
     if out is not None:
         refuse_occupied(out)
-    return getattr(proofmark, flow)(spec, out, trust_code, **options)
+    with loading_flows():
+        run = getattr(proofmark, flow)
+    return run(spec, out, trust_code, **options)
+
+
+@contextmanager
+def loading_flows() -> Iterator[None]:
+    """The libraries' objects last as long as the process, so the collector need not search them, now or later."""
+    gc.disable()
+    try:
+        from proofmark.tasks.servers import start_temporary_server_early
+
+        start_temporary_server_early()
+        import_module("mlflow")
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def conclude(result: Result) -> None:
