@@ -19,11 +19,13 @@ _REGISTERED: defaultdict[str, dict[str, Any]] = defaultdict(dict)
 
 @dataclass(frozen=True)
 class Needs:
-    """What a method asks of the model and the data. Method selection reads nothing else."""
+    """What a method asks of the model, the data and the installation."""
 
     access: Literal["scores", "gradients", "graph"] = "scores"
     data: tuple[DataKind, ...] = NUMERIC_DATA
     problems: tuple[ProblemKind, ...] = PLAIN_PROBLEMS
+    extra: str | None = None
+    """An optional library, and so the extra of the same name."""
 
 
 class Method(Settings):

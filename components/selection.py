@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
@@ -38,6 +39,8 @@ class Selector:
             obstacle = f"It is for {' and '.join(needs.data)} data, and this is {kind} data."
         elif problem not in needs.problems:
             obstacle = f"It is for {' and '.join(needs.problems)}, and this is {problem}."
+        elif needs.extra and find_spec(needs.extra) is None:
+            obstacle = f"It is not installed: pip install 'proofmark[{needs.extra}]'."
         else:
             obstacle = self._obstacle(needs.access) or self._data_obstacle(method)
         name = method.method if isinstance(method, Method) else method.model_fields["method"].default
@@ -59,14 +62,8 @@ class Selector:
 
         chosen, data = method if isinstance(method, Method) else method.model_construct(), self._subject.data
         if isinstance(chosen, Perturbation):
-            return (
-                obstacle_to(
-                    chosen,
-                    Scene(data, self._constraints),
-                    self._subject.model.normalisation,
-                )
-                or ""
-            )
+            scene = Scene(data, self._constraints)
+            return obstacle_to(chosen, scene, self._subject.model.normalisation) or ""
         return (isinstance(chosen, Study) and chosen.obstacle(data)) or ""
 
     def _access_obstacle(self, access: str) -> str:

@@ -4,7 +4,7 @@ from math import prod
 from time import perf_counter
 from typing import Any
 
-from proofmark.components.data.dataset import BATCH_VALUES
+from proofmark.components.data.dataset import BATCH_VALUES, Dataset
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.perturbations.scene import Scene
 from proofmark.components.selection import Selector
@@ -20,7 +20,9 @@ FEWEST_SAMPLES, MOST_SAMPLES = 20, 1000
 def with_default_suite(spec: Spec, subject: Subject) -> Spec:
     """The spec with methods that suit the data, and a sample size that ends in minutes."""
     content = spec.model_dump(mode="json", exclude_none=True)
-    content["attacks"] = _text_attacks(subject) if subject.data.kind == "text" else _attacks(content, subject)
+    content["attacks"] = _attacks(subject)
+    if subject.data.kind in ("table", "series") and not spec.constraints.budget:
+        content["constraints"]["budget"] = _deviations(subject.data)
     content["perturbations"] = _perturbations(spec, subject)
     if (
         spec.data.limit is None
@@ -31,25 +33,22 @@ def with_default_suite(spec: Spec, subject: Subject) -> Spec:
     return Spec.model_validate(content)
 
 
-def _text_attacks(subject: Subject) -> list[dict[str, Any]]:
-    return [{"method": "typo_search", "eps": [1, 2]}] if subject.problem.kind == "classification" else []
-
-
-def _attacks(content: dict[str, Any], subject: Subject) -> list[dict[str, Any]]:
-    """Also sets the units of the budgets in `content`."""
-    scene = Scene(subject.data)
+def _attacks(subject: Subject) -> list[dict[str, Any]]:
+    if subject.data.kind == "text":
+        return [{"method": "typo_search", "eps": [1, 2]}] if subject.problem.kind == "classification" else []
+    budgets = [0.01, 0.03, 0.1, 0.3]
     if subject.data.kind == "image":
-        budgets = [steps / 255 * scene.span for steps in (1, 2, 4, 8)]
-    else:
-        # Columns and channels have their own units, so a budget is a share of each one's deviation.
-        # A constant one gets 1, since 0 would freeze it.
-        spread = scene.spread
-        deviations = spread.deviation.where(spread.highest > spread.lowest, 1.0).flatten().tolist()
-        budgets = [0.01, 0.03, 0.1, 0.3]
-        names = [feature.name for feature in subject.data.features] or map(str, range(len(deviations)))
-        own_units = {name: float(f"{value:.3g}") for name, value in zip(names, deviations, strict=True)}
-        content["constraints"]["budget"] = content["constraints"]["budget"] or own_units
+        span = Scene(subject.data).span
+        budgets = [steps / 255 * span for steps in (1, 2, 4, 8)]
     return [{"method": "strong", "norm": "linf", "eps": budgets}]
+
+
+def _deviations(data: Dataset) -> dict[str, float]:
+    """The unit of each column's or channel's budget. A constant one gets 1, since 0 would freeze it."""
+    spread = Scene(data).spread
+    deviations = spread.deviation.where(spread.highest > spread.lowest, 1.0).flatten().tolist()
+    names = [feature.name for feature in data.features] or map(str, range(len(deviations)))
+    return {name: float(f"{value:.3g}") for name, value in zip(names, deviations, strict=True)}
 
 
 def _perturbations(spec: Spec, subject: Subject) -> list[str]:

@@ -28,7 +28,12 @@ _console = Console(markup=False, highlight=False, emoji=False)
 
 
 def say(message: str, style: str | None = None) -> None:
-    _console.print(message, style=style, soft_wrap=True)
+    _console.print(_printable(message), style=style, soft_wrap=True)
+
+
+def _printable(text: str) -> str:
+    """A name in a file from elsewhere must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def show_result(result: Result) -> None:
@@ -84,7 +89,7 @@ def _show_improvement(improvement: Improvement) -> None:
 
 
 def show_check(check: Check) -> None:
-    show_table([], [list(fact) for fact in check.findings.facts.items()])
+    """What was found comes last, where it does not scroll away."""
     usable, refused = defaultdict(list), defaultdict(list)
     for one in check.choices:
         (usable[one.family] if one.usable else refused[one.family, one.reason]).append(one.method)
@@ -93,6 +98,7 @@ def show_check(check: Check) -> None:
     if refused:
         rows = [[family, ", ".join(names), reason] for (family, reason), names in refused.items()]
         show_table(["Family", "Cannot run", "Reason"], rows)
+    show_table([], [list(fact) for fact in check.findings.facts.items()])
     _warn(check.findings.warnings)
 
 
@@ -119,7 +125,7 @@ def _warn(warnings: Iterable[str]) -> None:
 
 def show_table(headings: list[str], rows: Sequence[Sequence[str | Text]], most: int | None = None) -> None:
     table = Table(
-        *headings,
+        *map(_printable, headings),
         box=box.SIMPLE_HEAD,
         show_header=bool(headings),
         show_edge=False,
@@ -127,7 +133,7 @@ def show_table(headings: list[str], rows: Sequence[Sequence[str | Text]], most: 
         collapse_padding=True,
     )
     for cells in rows[:most]:
-        table.add_row(*cells)
+        table.add_row(*(cell if isinstance(cell, Text) else _printable(cell) for cell in cells))
     if most is not None and len(rows) > most:
         table.caption = f"{len(rows) - most} more in the report"
     _console.print(table, "")

@@ -1,4 +1,5 @@
 # Surface inspection: grey photographs of several sizes, in a folder for each class.
+# The split is at random, so exposures of one tile can fall on both sides. For figures, set data.keep_together.
 # Make the model first: proofmark improve magnetic_tile.yaml --out magnetic_tile_model
 model: {path: magnetic_tile_model/model.onnx}
 data: {path: magnetic_tile/images, size: 64, split: {take: test, share: 0.3}}

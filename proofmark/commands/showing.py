@@ -44,7 +44,8 @@ def show_ranking(ranking: Ranking, page: Path) -> None:
     rows += [[name, *results] for name, results in ranking.properties.items()]
     show_table(["Figure", *ranking.names], rows, MOST_LINES)
     if any(one.wins for one in ranking.standings):
-        say("A - is significantly worse than another run. A + is better than another, and worse than none.\n")
+        say("A - is significantly worse than another run. A + is better than another, and worse than none.")
+        say("")
     if ranking.ranks:
         standings = [
             [str(one.rank), one.name, str(one.wins), str(one.losses), one.requirements]
@@ -61,11 +62,6 @@ def _lines(heading: str, lines: list[str], style: str | None = None) -> None:
     if lines:
         say(heading, style)
         for line in lines[:MOST_LINES]:
-            say(f"  {_printable(line)}")
+            say(f"  {line}")
         if len(lines) > MOST_LINES:
             say(f"  and {len(lines) - MOST_LINES:,} more")
-
-
-def _printable(line: str) -> str:
-    """A name in a folder from elsewhere must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

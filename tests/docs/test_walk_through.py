@@ -19,6 +19,7 @@ from proofmark.cli import main
 from proofmark.components.errors import InputError
 from proofmark.components.models.export import export_module, quiet
 from proofmark.components.plugins import trusting
+from proofmark.components.training.trainer import Trainer
 from proofmark.components.verification.graph.importer import import_onnx
 from proofmark.conf.spec_file import load_spec
 from proofmark.flows.check import check
@@ -70,7 +71,8 @@ def follow(name, folder):
 
 @pytest.fixture(scope="module")
 def printed(project):
-    return follow("getting-started.md", project)
+    with patch.object(Trainer, "least_steps", 1):  # Or so little data would get 100 epochs.
+        return follow("getting-started.md", project)
 
 
 def figures(folder):
@@ -91,7 +93,7 @@ def test_extending(project, printed):
     found = figures(project / "extended")
     assert found["random_points", "accuracy", 0.0078] == found["flicker", "accuracy", 0.1] == 1
     assert found["flicker", "confident_errors", 0.1] == 0
-    assert found["auto", "accuracy", 0.0039] == 1
+    assert found["crown", "accuracy", 0.0039] == 1
 
 
 def test_a_fault_in_an_own_attack_is_bad_input(tmp_path):

@@ -51,7 +51,7 @@ def test_a_damaged_file_gets_one_message(cli, threshold_files, tmp_path):
 def test_check_lists_every_method_and_refuses_a_shape_that_does_not_fit(cli, threshold_files, tmp_path):
     done = cli("check", "--model", "model.onnx", "--data", "five.npz")
     assert done.returncode == 0
-    assert all(word in done.stdout for word in ("4 of 5", "autoattack", "crown", "It is for image data"))
+    assert all(word in done.stdout for word in ("4 of 5", "autoattack", "crown", "It is for image"))
     np.savez(tmp_path / "five.npz", x=np.zeros((5, 3), np.float32), y=np.zeros(5, int))
     done = cli("check", write_spec(tmp_path, threshold_files))
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 1
@@ -93,6 +93,14 @@ def test_check_refuses_a_property_of_another_model(cli, threshold_files, tmp_pat
     assert cli("check", spec).returncode == 0
     (tmp_path / "holds.vnnlib").write_text((tmp_path / "holds.vnnlib").read_text().replace("Y_1", "Y_2"))
     assert "has 2 outputs" in cli("check", spec).stderr
+
+
+def test_check_names_a_missing_extra_and_prints_names_as_text(cli, threshold_files, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "art", None)
+    model = threshold_files["model"] | {"classes": ["\x1b[2J", "[red]"]}
+    done = cli("check", write_spec(tmp_path, threshold_files | {"model": model, "attacks": ["art:DeepFool"]}))
+    assert done.returncode == 2 and "proofmark[art]" in done.stderr
+    assert "\\x1b[2J, [red]" in done.stdout and "\x1b" not in done.stdout
 
 
 def test_options_replace_the_paths_of_a_spec(cli, threshold_files, tmp_path):

@@ -33,7 +33,7 @@ UNFIT = {name: reason for reason, names in _REASONS.items() for name in names.sp
 class Art(Attack):
     """One of ART's evasion attacks, named as in `art:CarliniL2Method`. The judge re-checks what it finds."""
 
-    needs: ClassVar[Needs] = Needs("scores")
+    needs: ClassVar[Needs] = Needs("scores", extra="art")
     has_variants: ClassVar[bool] = True
     method: str = "art"
     eps: Levels = NO_BUDGETS
