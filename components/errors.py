@@ -22,7 +22,10 @@ class SoundnessError(Exception):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or else lists them."""
-    names = sorted(choices)
+    names, word = sorted(choices), word.lower()
     spelt = {name.lower(): name for name in names}
-    nearest = get_close_matches(word.lower(), spelt, n=1)
-    return f"Did you mean '{spelt[nearest[0]]}'?" if nearest else f"Choose from: {', '.join(names)}."
+    # A slip of one letter comes first, then `epsilon` for `eps` or `blur` for the blurs, then a looser likeness.
+    related = [one for one in spelt if word in one.split("_") or (len(one) > 2 and word.startswith(one))]
+    nearest = get_close_matches(word, spelt, 1, 0.8) or related[:6] or get_close_matches(word, spelt, 1)
+    offered = " or ".join(f"'{spelt[one]}'" for one in nearest)
+    return f"Did you mean {offered}?" if nearest else f"Choose from: {', '.join(names)}."

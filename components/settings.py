@@ -27,6 +27,8 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, values: Any) -> Any:
+        if isinstance(values, str) and "path" in cls.model_fields:
+            raise ValueError(f"expected keys and values, as in {{path: {values}}}")
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")

@@ -1,5 +1,7 @@
 """Opening what a spec names. The flows and `proofmark check` both go through here."""
 
+from collections.abc import Iterator
+
 import torch
 
 from proofmark.components.data.dataset import Dataset
@@ -11,6 +13,7 @@ from proofmark.components.intake.format_check import check_formats
 from proofmark.components.models.load import Source, open_model
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.problems.inference import problem_of
+from proofmark.components.settings import format_level
 from proofmark.components.subject import Subject
 from proofmark.components.training.architecture import Architecture
 from proofmark.components.training.network import fresh_network
@@ -44,9 +47,25 @@ def data_of(
 
 
 def subject_of(spec: Spec, source: Source, data: Dataset) -> tuple[Subject, Findings]:
-    return check_formats(
+    subject, findings = check_formats(
         source, spec.model, data, problem=spec.problem, tolerance=spec.tolerance, device=device_of(spec)
     )
+    findings.warnings.extend(_budgets_in_other_units(spec, subject.data))
+    return subject, findings
+
+
+def _budgets_in_other_units(spec: Spec, data: Dataset) -> Iterator[str]:
+    """8 where 8/255 was meant, or the reverse, which would make any model look robust."""
+    questions = [one for one in (*spec.all_attacks, *spec.certificates) if one.norm == "linf"]
+    largest = max((eps for one in questions for eps in one.eps), default=0)
+    if data.kind != "image" or not data.input_range or not largest or spec.constraints.budget:
+        return
+    low, high = data.input_range
+    units = f"Budgets are in the units of the input range [{low:g}, {high:g}]"
+    if largest > high - low:
+        yield f"{units}, so {format_level(largest)} allows any image at all."
+    elif high - low >= 255 and largest < 0.5:
+        yield f"{units}, so {format_level(largest)} is less than half a grey level."
 
 
 def for_own_model(spec: Spec, data: Dataset) -> Spec:

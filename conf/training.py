@@ -58,10 +58,13 @@ class Materials:
 
 
 def training_settings(spec: Spec, given: object = None) -> DataSettings:
-    """`given` is training data from Python."""
-    if given is None and not spec.train[0].data.path:
+    """`given` is training data from Python. Both sets need one size, so the test set's holds for both."""
+    own, test = spec.train[0].data, spec.data
+    if given is None and not own.path:
         raise InputError("There is no training data. Set train.data.path.")
-    return spec.train[0].data
+    if own.size or not test.size:
+        return own
+    return own.model_copy(update={"size": test.size, "fit": own.fit or test.fit})
 
 
 def start(spec: Spec, trainer: Trainer, materials: Materials) -> tuple[Subject, Callable[[int], nn.Module]]:

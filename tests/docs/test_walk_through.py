@@ -106,6 +106,19 @@ def test_a_fault_in_an_own_attack_is_bad_input(tmp_path):
         attack(subject_for(threshold, FIVE_X, FIVE_Y), "random_points", eps=0.1)
 
 
+@pytest.mark.parametrize(
+    ("high", "eps", "warning"),
+    [(1, 8, "any image at all"), (255, "8/255", "half a grey level"), (1, "8/255", None), (255, 8, None)],
+)
+def test_budgets_in_the_wrong_units_are_noticed(project, high, eps, warning):
+    model = {"path": project / "model.onnx", "input_range": [0, high]}
+    spec = load_spec(
+        {"model": model, "data": {"path": project / "images" / "test"}, "attacks": [{"eps": eps}]}
+    )
+    found = [one for one in check(spec).findings.warnings if one.startswith("Budgets")]
+    assert [warning in one for one in found] == [True] * bool(warning)
+
+
 def test_a_hardened_model_is_not_normalised_again(project, printed):
     spec = {"model": {"path": project / "hardened", "normalize": {"mean": 0.5}}}
     with pytest.raises(InputError, match="prepares its inputs itself"):

@@ -67,6 +67,9 @@ def test_a_spec_saved_on_windows(read, encoding):
     [
         ("atacks: []", "unknown key 'atacks'. Did you mean 'attacks'"),
         ("attacks: [{method: pdg, eps: 1}]", "unknown attack 'pdg'. Did you mean 'pgd'"),
+        ("attacks: [{epsilon: 1}]", "Did you mean 'eps'"),
+        ("perturbations: [blur]", "Did you mean 'defocus_blur' or 'gaussian_blur'"),
+        ("model: a.onnx", "as in {path: a.onnx}"),
         ("attacks: [{method: pgd}]", r"attacks\[0\].eps: this key is required"),
         ("attacks: [{method: pgd, eps: [-0.1]}]", "greater than or equal to 0"),
         ("attacks: [{method: pgd, eps: [.nan]}]", r"attacks\[0\].eps"),
