@@ -20,6 +20,19 @@ from proofmark.components.threat import ORDER
 _ON_PROBABILITIES = ("NewtonFool", "SimBA", "VirtualAdversarialMethod", "ZooAttack")
 _OWN_DISTANCE = ("Wasserstein",)
 """Its `eps` and `norm` are a transport cost, not a budget of ours."""
+_SAMPLE_BY_SAMPLE = (
+    "BasicIterativeMethod",
+    "CarliniL2Method",
+    "DeepFool",
+    "ElasticNet",
+    "FastGradientMethod",
+    "MomentumIterativeMethod",
+    "NewtonFool",
+    "ProjectedGradientDescent",
+    "SaliencyMapMethod",
+)
+"""Their batch size, which is 1 or 32 by default, changes only their speed."""
+_LARGEST_BATCH = 512
 _PATCH_SCALE = 0.5
 
 
@@ -85,6 +98,8 @@ def _defaults(search: Search, name: str) -> dict[str, Any]:
         "targeted": search.ledger.targeted,
         "patch_shape": tuple(region.centre.shape[1:]),
     }
+    if name in _SAMPLE_BY_SAMPLE and search.surrogate.has_gradients:
+        settings["batch_size"] = min(search.surrogate.exact.piece, _LARGEST_BATCH)
     if name not in _OWN_DISTANCE:
         settings["norm"] = np.inf if region.norm == "linf" else int(ORDER[region.norm])
     if takes_budget(name):
@@ -92,7 +107,7 @@ def _defaults(search: Search, name: str) -> dict[str, Any]:
             "eps": region.eps,
             "eps_step": region.eps * (1 if name == "FastGradientMethod" else 0.25),
         }
-    return {key: value for key, value in settings.items() if key in parameters_of(name)}
+    return {key: settings[key] for key in parameters_of(name) & settings.keys()}
 
 
 class _Network(nn.Module):
@@ -103,7 +118,7 @@ class _Network(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         surrogate, inputs = self._search.surrogate, self._search.inputs(points.float())
-        outputs = surrogate.module(inputs) if surrogate.has_gradients else surrogate.scores(inputs.detach())
+        outputs = surrogate.exact(inputs) if surrogate.has_gradients else surrogate.scores(inputs.detach())
         return outputs.softmax(1) if self._probabilities else outputs
 
 

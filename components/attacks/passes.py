@@ -3,34 +3,62 @@
 from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from math import log2
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from proofmark.components.attacks.ascent import Loss, Reading, read
 from proofmark.components.attacks.tape import Network
 
 CACHE_BYTES = 2**23
-"""What one piece's saved activations may take on a CPU."""
-_FEWEST, _MOST = 8, 4096
+"""What one piece's saved activations should take on a CPU."""
+PIECE_BYTES = 2**25
+"""What they may take, if that makes a piece of `_FEW` samples. Below that, each call's overhead counts."""
+_FEW, _MOST = 8, 4096
+_WORTH_HALVING = 2**15
+"""Bytes per sample, below which casting costs more than it saves."""
+_SHARING_WEIGHTS = 256
+"""About as many samples share one reading of the weights."""
 
 
-def activation_bytes(network: Network, x: Tensor) -> int:
-    """What the backward pass keeps for each sample."""
+class Footprint(NamedTuple):
+    """The bytes that the backward pass keeps."""
 
-    def saved(count: int) -> int:
-        sizes: dict[int, int] = {}
+    sample: int
+    weights: int
+
+    @classmethod
+    def of(cls, network: Network, x: Tensor) -> "Footprint":
+        sizes: dict[bool, dict[int, int]] = {False: {}, True: {}}
 
         def note(tensor: Tensor) -> Tensor:
-            sizes[tensor.data_ptr()] = tensor.nbytes
+            storage = tensor.untyped_storage()
+            sizes[_is_weight(tensor)][storage.data_ptr()] = storage.nbytes()
             return tensor.detach()
 
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            network(torch.cat([x[:1]] * count).requires_grad_())
-        return sum(sizes.values())
+        hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
+        with torch.enable_grad(), hooks, torch.random.fork_rng(devices=[]):
+            network(x[:1].clone().requires_grad_())
+        own, weights = (sum(each.values()) for each in sizes.values())
+        return cls(max(own, x[0].nbytes), weights)
 
-    return max(saved(2) - saved(1), x[0].nbytes)
+    @property
+    def worth_halving(self) -> bool:
+        return self.sample + self.weights // _SHARING_WEIGHTS >= _WORTH_HALVING
+
+    def fitting(self, room: int) -> int:
+        """How many samples fit, as a power of two."""
+        return min(_MOST, 2 ** int(log2(max(1, room // self.sample))))
+
+    @property
+    def piece(self) -> int:
+        return max(self.fitting(CACHE_BYTES), min(_FEW, self.fitting(PIECE_BYTES)))
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    whole = tensor if tensor._base is None else tensor._base
+    return isinstance(whole, nn.Parameter) or (tensor.is_floating_point() and not tensor.requires_grad)
 
 
 def has_fast_half(device: torch.device) -> bool:
@@ -48,6 +76,10 @@ def in_half(network: Network) -> Network:
     return forward
 
 
+def _laid_out(x: Tensor) -> Tensor:
+    return x.contiguous(memory_format=torch.channels_last if x.ndim == 4 else torch.contiguous_format)
+
+
 def _padded_size(count: int) -> int:
     """Kernels are prepared anew for every batch size, so sizes are rounded up, by a quarter at most."""
     step = 2 ** max(0, int(log2(count)) - 2)
@@ -55,36 +87,40 @@ def _padded_size(count: int) -> int:
 
 
 class Passes:
-    def __init__(self, network: Network, sample: Tensor, *, capture: bool = False) -> None:
+    def __init__(
+        self, network: Network, sample: Tensor, *, capture: bool = False, piece: int | None = None
+    ) -> None:
         """With `capture`, a GPU replays each batch size as a CUDA graph: only for a network with no Python logic."""
-        self._network, self._capture = network, capture and sample.is_cuda
-        self._layout = torch.channels_last if sample.ndim == 4 else torch.contiguous_format
+        self._network, self._capture, self._given_piece = network, capture and sample.is_cuda, piece
         self._graphs: dict[int, Network] = {}
-        self._sample = sample.contiguous(memory_format=self._layout)
+        self._sample = _laid_out(sample)
 
     @cached_property
-    def sample_bytes(self) -> int:
-        return activation_bytes(self._network, self._sample)
+    def footprint(self) -> Footprint:
+        return Footprint.of(self._network, self._sample)
 
     @cached_property
-    def _piece(self) -> int:
-        # Each captured size keeps its own buffers, so a GPU's pieces stay well below its free memory.
-        room = torch.cuda.mem_get_info(self._sample.device)[0] // 64 if self._sample.is_cuda else CACHE_BYTES
-        return min(_MOST, max(_FEWEST, 2 ** int(log2(max(1, room // self.sample_bytes)))))
+    def piece(self) -> int:
+        if self._sample.is_cuda:  # Each captured size keeps its own buffers.
+            return max(_FEW, self.footprint.fitting(torch.cuda.mem_get_info(self._sample.device)[0] // 64))
+        return self._given_piece or self.footprint.piece
 
     def read(self, points: Tensor, loss: Loss, goals: Tensor, with_gradient: bool) -> Reading:
         # A captured backward pass may reuse the activations' memory, so it cannot serve several rivals.
         network = partial(self._padded, capture=self._capture and goals.ndim != 3)
-        piece = self._piece if len(points) > _FEWEST else _FEWEST
-        pieces = zip(points.split(piece), goals.split(piece), strict=True)
+        pieces = zip(points.split(self.piece), goals.split(self.piece), strict=True)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if points.is_cuda else nullcontext():
             return joined([read(network, x, loss, goal, with_gradient) for x, goal in pieces])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """For a caller that takes its own gradients."""
+        return torch.cat([self._padded(part, capture=False) for part in x.split(self.piece)])
 
     def _padded(self, x: Tensor, capture: bool) -> Tensor:
         count, size = len(x), _padded_size(len(x))
         if size > count:
             x = torch.cat([x, x[: size - count].detach()])
-        x = x.contiguous(memory_format=self._layout)
+        x = _laid_out(x)
         outputs = (self._graph(x) if capture and x.requires_grad else self._network)(x)
         return outputs[:count] if size > count else outputs
 

@@ -1,9 +1,11 @@
 """The fast copies of a model that attacks steer by. They only propose; the judge runs the real one."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
-from math import prod
+from itertools import chain
 from typing import TYPE_CHECKING, Literal
 
 import torch
@@ -12,13 +14,10 @@ from torch import Tensor
 from proofmark.components.allocator import keep_freed_memory
 from proofmark.components.attacks.ascent import Loss, Reading
 from proofmark.components.attacks.passes import Passes, has_fast_half, in_half
-from proofmark.components.attacks.region import unit
+from proofmark.components.attacks.probes import Probes
 from proofmark.components.attacks.tape import Network, record
-from proofmark.components.data.dataset import Batch
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.straight_through import straight_through
-from proofmark.components.problems.detection import Detection
-from proofmark.components.problems.structured import Structured
 from proofmark.components.subject import Subject
 
 if TYPE_CHECKING:
@@ -28,13 +27,11 @@ Pass = Literal["exact", "half", "straight_through"]
 
 DRAWS = 20
 """A random model's gradient is its mean over this many calls."""
-_PROBES, _FEW_PROBES = 8, 3
-_WORTH_HALVING = 2**15
-"""Bytes of activations per sample, below which casting costs more than it saves."""
 _LEAST_COSINE = 0.9
 _NOISE_FACTOR = 2
 _FOR_DETECTORS = 2**24, 0.2
-"""The last two for a detector. A deep one's gradient is mostly noise that no step can use, even in float32."""
+"""The least bytes per sample and cosine, for half precision. A deep one's gradient is mostly noise in float32 too."""
+_OUTPUT_SHARE = 1e-4
 
 # onnx2pytorch trips this deprecation in torch on every pass.
 warnings.filterwarnings("ignore", "Using a non-tuple sequence for multidimensional indexing")
@@ -46,13 +43,11 @@ class Surrogate:
     def __init__(self, subject: Subject, allow_half: bool = True) -> None:
         self.subject, self._allow_half = subject, allow_half
         self.notes: set[str] = set()
-        self._detects = isinstance(getattr(subject.problem, "detector", subject.problem), Detection)
-        self._probed: dict[Passes, Reading] = {}
         keep_freed_memory()
 
     def read(self, points: Tensor, loss: Loss, goals: Tensor, with_gradient: bool, how: Pass) -> Reading:
         passes = {
-            "exact": lambda: self._exact,
+            "exact": lambda: self.exact,
             "half": lambda: self._half[0],
             "straight_through": lambda: self._through,
         }
@@ -96,119 +91,92 @@ class Surrogate:
     @cached_property
     def hides_steps(self) -> bool:
         """Whether the straight-through gradient is another than the exact pass gives."""
-        if self._exact is self._through:
-            return False
-        with torch.random.fork_rng(devices=[]):
-            readings = []
-            for passes in (self._exact, self._through):
-                torch.manual_seed(0)
-                readings.append(self._probe(passes))
-        return _cosine(*readings) < 0.999
+        return self.exact is not self._through and self._probes.cosine(self.exact, self._through) < 0.999
 
     @cached_property
-    def _batch(self) -> Batch:
-        data = self.subject.data
-        dear = isinstance(self.subject.problem, Structured) and prod(data.shape) > 2**14
-        count = (2 if self._detects else _FEW_PROBES) if dear else _PROBES
-        return data.batch(torch.arange(count).remainder(len(data)).numpy())
-
-    @cached_property
-    def _x(self) -> Tensor:
-        """Real samples, moved a little, since flat backgrounds make pooling ties that split gradients at will."""
-        data, x = self.subject.data, self._batch.x
-        share = 1e-2 * torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
-        return (
-            torch.lerp(x, x.mean().expand_as(x), share).to(self.subject.device)
-            if data.kind == "image"
-            else x.to(self.subject.device)
-        )
-
-    @cached_property
-    def module(self) -> Network:
+    def _module(self) -> Network:
         module = self.subject.model.module()
         if self.subject.device == "cpu":
             return module
         moved = deepcopy(module).to(self.subject.device)
         try:
-            moved(self._x)
+            moved(self._sample)
         except (RuntimeError, TypeError):  # It keeps a tensor or a step on the CPU.
             self.notes.add("The model does not run on the GPU, so it ran on the CPU.")
             return lambda x: module(x.cpu()).to(x.device)
         return moved
 
     @cached_property
-    def _through(self) -> Passes:
-        return Passes(straight_through(self.module), self._x)
-
-    def _fastest(self, network: Network, tolerance: float) -> Passes:
-        """The network's tape if that agrees with it, to this share of its outputs; else the network itself."""
-        plain = Passes(network, self._x)
-        # What a detector computes may depend on how many boxes it finds, which a tape would freeze.
-        if self.subject.model.random or self._detects:
-            return plain
-        try:
-            example = self._x[:2].clone(memory_format=torch.channels_last if self._x.ndim == 4 else None)
-            taped = Passes(record(network, example, portable=example.is_cuda), self._x, capture=True)
-            found, expected = self._probe(taped), self._probe(plain)
-            close = (found.outputs - expected.outputs).abs().max() <= tolerance * expected.outputs.abs().max()
-        except Exception:  # Any operator of the user's may object to being recorded.
-            return plain
-        return taped if close and _cosine(found, expected) >= _LEAST_COSINE else plain
+    def _sample(self) -> Tensor:
+        return self.subject.data.batch(slice(1)).x.to(self.subject.device)
 
     @cached_property
-    def _exact(self) -> Passes:
-        passes = self._fastest(self.module, 1e-4)
-        if _is_dead(self._probe(passes)) and not _is_dead(self._probe(self._through)):
+    def _plain(self) -> Passes:
+        return Passes(self._module, self._sample)
+
+    @cached_property
+    def _probes(self) -> Probes:
+        return Probes(self.subject, few=self._plain.footprint.piece < 4)
+
+    @cached_property
+    def _through(self) -> Passes:
+        return Passes(straight_through(self._module), self._sample, piece=self._plain.footprint.piece)
+
+    @cached_property
+    def exact(self) -> Passes:
+        if self._probes.is_dead(self._plain) and not self._probes.is_dead(self._through):
             self.notes.add(
                 "The model hides its gradient, so attacks passed straight through the steps that hide it."
             )
             return self._through
-        return passes
+        tapes = () if self.subject.model.random else self._tapes(self._module)
+        return next((tape for tape in tapes if self._is_exact(tape)), self._plain)
 
     @cached_property
     def _half(self) -> tuple[Passes, float]:
-        subject, exact = self.subject, self._exact
+        exact, probes = self.exact, self._probes
+        if exact is self._through or not self._suits_half:
+            return exact, 0.0
+        network = in_half(self._module)
+        tapes = () if exact is self._plain else self._tapes(network)
+        for half in chain(tapes, [Passes(network, self._sample)]):
+            with suppress(Exception):  # A tape may fit only one batch size, and an operator only float32.
+                error = probes.reading(half).outputs - probes.reading(exact).outputs
+                noise = _NOISE_FACTOR * float((error.amax(1) - error.amin(1)).max())
+                least = _FOR_DETECTORS[1] if probes.detects else _LEAST_COSINE
+                return (
+                    (half, noise)
+                    if probes.cosine(half, exact) >= least and 0 < noise < torch.inf
+                    else (exact, 0.0)
+                )
+        return exact, 0.0
+
+    @property
+    def _suits_half(self) -> bool:
+        subject, footprint = self.subject, self._plain.footprint
+        if not self._allow_half or subject.model.random or not has_fast_half(self._sample.device):
+            return False
+        if self._probes.detects:
+            return footprint.sample >= _FOR_DETECTORS[0]
         # Columns and sensors may hold large offsets, beside which half precision loses a change entirely.
-        suited = (
-            subject.data.kind == "image"
-            and (self._detects or not subject.problem.graded)
-            and not subject.model.random
-        )
-        worth, least = _FOR_DETECTORS if self._detects else (_WORTH_HALVING, _LEAST_COSINE)
-        if not (
-            self._allow_half and suited and exact.sample_bytes >= worth and has_fast_half(self._x.device)
-        ):
-            return exact, 0.0
+        return subject.data.kind == "image" and not subject.problem.graded and footprint.worth_halving
+
+    def _tapes(self, network: Network) -> Iterator[Passes]:
+        """One for any batch size. A transformer writes that size into its shapes, so then one for whole pieces."""
+        x, on_cpu = self._probes.x, not self._probes.x.is_cuda
+        piece = self._plain.footprint.piece
+        if piece > 1 or not on_cpu:
+            with suppress(Exception):  # Any operator of the user's may object to being recorded.
+                yield Passes(record(network, x[:2].clone()), x, capture=True)
+        if on_cpu and piece <= len(x):
+            with suppress(Exception):
+                tape = record(network, x[:piece].flip(0, -1))  # Not on what it is then tried on.
+                yield Passes(lambda x: (tape if len(x) == piece else network)(x), x, piece=piece)
+
+    def _is_exact(self, tape: Passes) -> bool:
         try:
-            half = self._fastest(in_half(self.module), 0.05)
-            found, expected = self._probe(half), self._probe(exact)
-        except RuntimeError:  # An operator has no half-precision form.
-            return exact, 0.0
-        error = found.outputs - expected.outputs
-        noise = _NOISE_FACTOR * float((error.amax(1) - error.amin(1)).max())
-        return (half, noise) if _cosine(found, expected) >= least and 0 < noise < torch.inf else (exact, 0.0)
-
-    def _probe(self, passes: Passes) -> Reading:
-        def contrast(outputs: Tensor, _: Tensor) -> Tensor:
-            return outputs[:, -1] - (outputs.mean(1) if outputs.shape[1] > 1 else 0)
-
-        if not self._detects or self.subject.model.random:
-            return passes.read(self._x, contrast, self._x, True)
-        if passes not in self._probed:
-            y = self._batch.y.to(self._x.device)
-            self._probed[passes] = passes.read(self._x, self.subject.problem.attack_loss, y, True)
-        return self._probed[passes]
-
-
-def _gradients(reading: Reading) -> Tensor:
-    assert reading.gradient is not None
-    return unit(reading.gradient.nan_to_num(0.0, 0.0, 0.0), "l2").flatten(1)
-
-
-def _cosine(found: Reading, expected: Reading) -> float:
-    """Between the gradients, on average. Two gradients of zero agree."""
-    return float(1 - (_gradients(found) - _gradients(expected)).square().sum(1).mean() / 2)
-
-
-def _is_dead(reading: Reading) -> bool:
-    return not _gradients(reading).any()
+            found, expected = (self._probes.reading(one).outputs for one in (tape, self._plain))
+        except Exception:  # It may fail in any way at another batch size.
+            return False
+        close = (found - expected).abs().max() <= _OUTPUT_SHARE * expected.abs().max()
+        return bool(close) and self._probes.cosine(tape, self._plain) >= _LEAST_COSINE

@@ -7,7 +7,7 @@ import torch
 
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.attacks.ledger import Ledger
-from proofmark.components.attacks.passes import activation_bytes
+from proofmark.components.attacks.passes import Footprint
 from proofmark.components.attacks.search import Search
 from proofmark.components.attacks.surrogate import Surrogate
 from proofmark.components.attacks.worst import Attacked
@@ -26,7 +26,7 @@ _BATCH_BYTES = 2**28
 """Of activations. On a CPU, a larger batch is no faster, and is a longer wait for a result that can be kept."""
 _SLOW = {"autoattack": 16, "square": 8, "art": 16}
 """These spend so long on each sample that their batches can be this many times smaller."""
-_FEWEST = 32
+_FEWEST, _MOST = 32, 2**14
 
 
 def sweep_attack(attack: Attack, subject: Subject, domain: Domain, seed: int) -> list[Condition]:
@@ -37,7 +37,7 @@ def sweep_attack(attack: Attack, subject: Subject, domain: Domain, seed: int) ->
 
 
 def largest_batch(subject: Subject) -> int:
-    return max(1, min(4096, BATCH_VALUES // prod(subject.data.shape)))
+    return max(1, min(_MOST, BATCH_VALUES // prod(subject.data.shape)))
 
 
 def cpu_batch(attack: Attack, subject: Subject) -> int:
@@ -53,7 +53,7 @@ def cpu_batch(attack: Attack, subject: Subject) -> int:
 def _sample_bytes(subject: Subject) -> int:
     x = subject.data.batch(slice(1)).x
     try:
-        return activation_bytes(subject.model.module(), x)
+        return Footprint.of(subject.model.module(), x).sample
     except (Unsupported, RuntimeError):  # Only scores, then.
         return 16 * x.nbytes
 

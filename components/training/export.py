@@ -47,12 +47,10 @@ def _recorded(network: nn.Module, x: Tensor) -> nn.Module:
 
 
 def _exportable(tape: Any) -> nn.Module:
-    """In the operators that the exporters know, and without the weights that folding has replaced."""
+    """In the operators that the exporters know."""
     graph, aten = tape.graph, torch.ops.aten
     for node in list(graph.nodes):
-        if node.op == "get_attr" and not node.users:
-            graph.erase_node(node)
-        elif node.target is aten.clone.default:
+        if node.target is aten.clone.default:
             node.kwargs = {}
         elif node.target is aten._convolution.default:
             node.target, node.args = aten.convolution.default, node.args[:9]

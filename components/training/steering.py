@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from proofmark.components.attacks.passes import activation_bytes, has_fast_half, in_half
+from proofmark.components.attacks.passes import Footprint, has_fast_half, in_half
 from proofmark.components.attacks.tape import Network, record
 
-_WORTH_HALVING = 2**15
-"""Bytes of activations per sample, below which casting costs more than it saves."""
 _WORTH_RECORDING = 2**20
-"""The same for a batch, below which recording costs more than it saves."""
+"""Bytes of a batch's activations, below which recording costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -22,11 +20,16 @@ class Steering:
     @classmethod
     def choose(cls, network: nn.Module, x: Tensor, may_halve: bool) -> "Steering":
         """The fastest form that agrees with the network on this batch. Timing plays no part, so a run repeats."""
-        size = activation_bytes(network.eval(), x)
+        footprint = Footprint.of(network.eval(), x)
         half = (
-            may_halve and size >= _WORTH_HALVING and has_fast_half(x.device) and cls(True)._agrees(network, x)
+            may_halve
+            and footprint.worth_halving
+            and has_fast_half(x.device)
+            and cls(True)._agrees(network, x)
         )
-        return cls(half, size * len(x) >= _WORTH_RECORDING and cls(half, True)._agrees(network, x))
+        return cls(
+            half, footprint.sample * len(x) >= _WORTH_RECORDING and cls(half, True)._agrees(network, x)
+        )
 
     def plain(self, network: nn.Module) -> Network:
         return in_half(network) if self.half else network
@@ -34,7 +37,7 @@ class Steering:
     def frozen(self, network: nn.Module, x: Tensor) -> Network:
         """For many passes over one batch: batch norm is folded and the weights are cast only once."""
         plain = self.plain(network)
-        return record(plain, x[:2].clone(), portable=x.is_cuda) if self.taped else plain
+        return record(plain, x[:2].clone()) if self.taped else plain
 
     def _agrees(self, network: nn.Module, x: Tensor) -> bool:
         try:

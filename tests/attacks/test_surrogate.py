@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from known_models import Function, attack, random_images, small_convnet, subject_for, survivors
 from torchvision.models import mobilenet_v3_small, resnet18
 
-from proofmark.components.attacks import surrogate
+from proofmark.components.attacks import passes, surrogate
 from proofmark.components.attacks.ascent import read
 from proofmark.components.attacks.surrogate import Surrogate
 from proofmark.components.attacks.tape import record
@@ -22,7 +22,7 @@ def first_output(outputs, _):
 @pytest.fixture
 def always_half(monkeypatch):
     monkeypatch.setattr(surrogate, "has_fast_half", lambda _: True)
-    monkeypatch.setattr(surrogate, "_WORTH_HALVING", 0)
+    monkeypatch.setattr(passes, "_WORTH_HALVING", 0)
 
 
 @pytest.mark.parametrize("build", [small_convnet, resnet18, mobilenet_v3_small])
@@ -79,17 +79,23 @@ def test_the_gpu_is_no_weaker(always_half, method):
 
 
 @given(
-    st.sampled_from([1, 2, 3]), st.integers(1, 7), st.integers(1, 4), st.integers(0, 3), st.integers(7, 16)
+    st.sampled_from([1, 2, 3, 8, 40]),
+    st.integers(1, 7),
+    st.integers(1, 4),
+    st.integers(0, 3),
+    st.integers(7, 16),
 )
-@settings(max_examples=150)
-def test_the_stem_has_the_gradient_of_its_convolution(channels, side, stride, padding, height):
+@settings(max_examples=100)
+def test_a_packed_convolution_has_the_gradient_of_torchs(channels, side, stride, padding, height):
     layer = torch.nn.Conv2d(channels, 5, side, stride, padding).requires_grad_(False)
     network = torch.nn.Sequential(
         Function(lambda x: x / torch.arange(1.0, channels + 1)[:, None, None]), layer
     )
-    x = torch.rand(3, channels, height // 2 * 2 + 2, 8)
+    x = torch.rand(3, channels, height, 8)
+    tape = record(network, x[:2])
+    assert "aten.convolution" not in tape.code
     found, expected = (
         read(one, x, lambda outputs, _: outputs.square().sum((1, 2, 3)), x, True).gradient
-        for one in (record(network, x[:2]), network)
+        for one in (tape, network)
     )
     assert torch.allclose(found, expected, atol=1e-5)

@@ -24,6 +24,11 @@ from proofmark.conf.jobs.sweeps import AttackShard, PerturbationShard
 from proofmark.conf.spec import Spec
 
 
+@pytest.fixture(autouse=True)
+def smaller_batches(monkeypatch):
+    monkeypatch.setattr("proofmark.components.attacks.sweep._MOST", 4096)
+
+
 def assert_same(found, expected):
     assert len(found) == len(expected)
     for one, other in zip(found, expected, strict=True):
