@@ -38,6 +38,10 @@ class Judge:
         draws = torch.stack([self.model.scores(x) for _ in range(DRAWS)])
         return draws.mean(0) if self.problem.graded else draws.log_softmax(2).logsumexp(0) - log(DRAWS)
 
+    def holds_clearly(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Whether each answer is right by more than round-off."""
+        return self.problem.margin(outputs, y) > _round_off(outputs)
+
     def rule(self, threat: Threat, x: Tensor, y: Tensor, proposals: Tensor) -> Ruling:
         """Decide which proposals, one per sample of `x`, break the model."""
         x, y = x.cpu(), y.cpu()
@@ -46,8 +50,12 @@ class Judge:
         outputs = self.outputs(points)
         broken = admitted & ~self.problem.correct(outputs, y)
         # Batched kernels round differently, and a saved example must also replay on its own.
-        near_tie = self.problem.margin(outputs, y).abs() <= NEAR_TIE * outputs.abs().amax(1).clamp(min=1)
+        near_tie = self.problem.margin(outputs, y).abs() <= _round_off(outputs)
         for row in (broken & near_tie).nonzero():
             outputs[row] = self.outputs(points[row])
             broken[row] = ~self.problem.correct(outputs[row], y[row])
         return Ruling(points, outputs, admitted, broken)
+
+
+def _round_off(outputs: Tensor) -> Tensor:
+    return NEAR_TIE * outputs.abs().amax(1).clamp(min=1)

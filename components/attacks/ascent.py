@@ -89,7 +89,7 @@ Retire = Callable[[Walk, Tensor], Tensor | None]
 def fixed_steps(length: float, share: float = L1_SHARE) -> StepRule:
     def step(walk: Walk, _: int) -> Tensor:
         direction = walk.region.direction(walk.gradient, walk.point, share)
-        return walk.region.project(walk.point.add(direction, alpha=length))
+        return walk.region.project(torch.add(walk.point, direction, alpha=length, out=direction))
 
     return step
 

@@ -1,7 +1,5 @@
 """What the minimum-norm attacks share: the nearest linearised boundary, and the way back towards the sample."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -65,28 +63,14 @@ def _lengths(norm: Norm, slope: Tensor, room: Tensor, needed: Tensor) -> Tensor:
     return lengths
 
 
-def walk_to_boundary(
-    search: Search, steps: int, refine: int, step: Callable[[Tensor, Tensor, bool], Tensor]
-) -> None:
-    """Apply `step` to rows and their points until each sample breaks, then draw the examples back in.
-
-    In the last part of the steps it is told that it is late, and may trade nearness for breaking at all.
-    """
-    started = rows = search.open_rows
-    points = search.region.centre[rows]
-    for number in range(steps):
-        points = step(rows, points, number >= _ON_TIME * steps)
-        wrong = ~search.goal.correct(search.scores(rows, points), search.y[rows])
-        left = ~search.offer(rows, points, wrong)
-        rows, points = rows[left], points[left]
-        if not len(rows):
-            break
-    _draw_in(search, started[~search.is_open(started)], refine)
+def is_late(step: int, steps: int) -> bool:
+    """In the last part of its steps, an attack may trade nearness for breaking at all."""
+    return step >= _ON_TIME * steps
 
 
-def _draw_in(search: Search, rows: Tensor, halvings: int) -> None:
-    """Bisect between each sample and its example, since the last step overshoots the boundary."""
-    if not len(rows) or not halvings:
+def draw_in(search: Search, rows: Tensor, halvings: int) -> None:
+    """Bisect between each broken sample and its example, since the last step overshoots the boundary."""
+    if not len(rows := rows[~search.is_open(rows)]) or not halvings:
         return
     inside, outside = search.region.centre[rows], search.points(search.ledger.points[rows.cpu()])
     for _ in range(halvings):

@@ -14,6 +14,7 @@ from proofmark.components.threat import per_sample
 
 STEPS_BETWEEN_LOOKS = {"cpu": 1, "cuda": 8}
 """A look at the results stalls a GPU, so between looks nothing is read back from it."""
+_FEW_NEAR = 0.1
 
 
 class Summit(NamedTuple):
@@ -41,8 +42,8 @@ def climb(
         walk = ascend(watch.read, region, start, steps, rule)
     else:
         walk = ascend(watch.read, region or search.region[rows], start, steps, rule, watch.retire)
-        # The user's model may give way where the surrogate just held.
-        search.offer(rows[walk.rows], walk.best_point, search.is_open(rows[walk.rows]))
+        left = search.is_open(rows[walk.rows])
+        search.offer_last(rows[walk.rows[left]], walk.best_point[left])
     highest = start.new_full((len(rows),), torch.inf).index_copy(0, walk.rows, walk.best_loss)
     return Summit(start.index_copy(0, walk.rows, walk.best_point), highest)
 
@@ -65,8 +66,17 @@ class _Watch:
 
         if not len(self._near) or not len(self._far):
             return part(slice(None), "exact" if len(self._near) else self._how)
+        if len(self._near) <= _FEW_NEAR * len(
+            left
+        ):  # Reading these twice is cheaper than sorting the others out.
+            every, near = part(slice(None), "half"), part(self._near, "exact")
+            for field, better in zip(every, near, strict=True):
+                if field is not None:
+                    field[self._near] = better
+            return every
         both = joined([part(self._near, "exact"), part(self._far, "half")])
-        return Reading(*(None if field is None else field[self._order] for field in both))  # type: ignore[arg-type]
+        order = torch.cat([self._near, self._far]).argsort()
+        return Reading(*(None if field is None else field[order] for field in both))  # type: ignore[arg-type]
 
     def retire(self, walk: Walk, outputs: Tensor) -> Tensor | None:
         search, rows = self._search, self._rows[walk.rows]
@@ -90,7 +100,6 @@ class _Watch:
         """From here on, samples whose margin is within half precision's noise are read at full precision."""
         self._is_near = near
         self._near, self._far = near.nonzero().squeeze(1), (~near).nonzero().squeeze(1)
-        self._order = torch.cat([self._near, self._far]).argsort()
 
     @staticmethod
     def _weakest_since_look(walk: Walk, margin: Tensor) -> tuple[Tensor, Tensor]:

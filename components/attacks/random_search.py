@@ -41,7 +41,7 @@ class Hunt(PerSample):
             if not len(hunt.rows):
                 break
             hunt = hunt._try(search, windows.propose(hunt.region, hunt.point, query))
-        search.offer(hunt.rows, hunt.point)
+        search.offer_last(hunt.rows, hunt.point)
         return hunt[search.is_open(hunt.rows)]
 
     def _try(self, search: Search, proposal: Tensor) -> Self:

@@ -66,6 +66,13 @@ class Search:
             self._clean_logits[how] = self.surrogate.outputs(self.inputs(self.region.centre), how)
         return self._clean_logits[how]
 
+    @cached_property
+    def scores_tell(self) -> bool:
+        """Scores of rounded inputs, or saturated probabilities, do not tell the way to the boundary."""
+        return self.threat.domain.grid is None and torch.allclose(
+            self.clean, self.clean_logits("exact"), 1e-3, 1e-3
+        )
+
     def duels(self, rows: Tensor, most: int, how: Pass = "exact") -> Tensor:
         """(rows, rivals, 2): each sample's class beside its strongest wrong classes, or beside the target."""
         y = self.y[rows, None]
@@ -77,11 +84,13 @@ class Search:
         return torch.stack([y.expand_as(rivals), rivals], 2)
 
     def each_rival(self, most: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """For one rival after another: the rows that are still open, and their duels."""
+        """The open rows with a duel each, strongest rivals first. Few rows take several rivals at once."""
         rows = self.open_rows
-        for duels in self.duels(rows, most).unbind(1):
-            if (left := self.is_open(rows)).any():
-                yield rows[left], duels[left]
+        waiting, together = self.duels(rows, most), 1
+        while waiting.shape[1] and (left := self.is_open(rows)).any():
+            duels, waiting = waiting[left, :together], waiting[:, together:]
+            yield rows[left].repeat_interleave(duels.shape[1]), duels.flatten(0, 1)
+            together = len(self.y) // max(1, int(self.is_open(rows).sum()))
 
     def read(
         self,
@@ -114,6 +123,20 @@ class Search:
             ruled = self.ledger.offer(self.threat, rows[chosen].cpu(), self.inputs(points[chosen]))
             reached[chosen] = ruled.to(self.device)
         return reached
+
+    def offer_last(self, rows: Tensor, points: Tensor) -> None:
+        """Where a search ends, the user's model may give way although the surrogate just held."""
+        judge, only = self.ledger.judge, None
+        if (
+            len(rows)
+            and not judge.problem.graded
+            and not judge.model.random
+            and self.threat.domain.grid is None
+        ):
+            # Asking the model costs less than a ruling, which most of these would not pass.
+            outputs = judge.outputs(self.inputs(points).cpu())
+            only = ~judge.holds_clearly(outputs, self.ledger.batch.y[rows.cpu()]).to(self.device)
+        self.offer(rows, points, only)
 
     def points(self, inputs: Tensor) -> Tensor:
         # Images are laid out as the surrogate wants them.

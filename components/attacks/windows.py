@@ -48,13 +48,14 @@ class Windows:
     def _corner(self, region: Region, points: Tensor, share: float) -> Tensor:
         window = self._window(share)
         old, lower, upper = points[window], region.lower[window], region.upper[window]
-        upwards = self._channel_signs(old).relu_()
-        # A query that changes nothing would be wasted.
-        idle = size(lower.lerp(upper, upwards) - old, "linf") == 0
-        new = lower.lerp(upper, (upwards - per_sample(idle.float(), old)).abs_())
         if len(self._shape) == 1 and self._places.random() < 0.5:
             # A tree may give way between the ends, and a category is chosen by the largest value of its group.
             new = lower.lerp(upper, self._random(*old.shape))
+        else:
+            upwards = self._random(*old.shape[:2], *[1] * (old.ndim - 2)).ge_(0.5)
+            # A query that changes nothing would be wasted.
+            idle = size(lower.lerp(upper, upwards) - old, "linf").eq_(0)
+            new = lower.lerp(upper, (upwards - per_sample(idle, old)).abs_())
         points = points.clone()
         points[window] = new
         return points
@@ -73,7 +74,7 @@ class Windows:
     def _window(self, share: float, least_side: int = 1) -> Window:
         if len(self._shape) == 1:
             count = self._places.integers(1, max(2, round(share * self._shape[0])), endpoint=True)
-            return ..., self._places.permutation(self._shape[0])[:count].tolist()
+            return ..., torch.from_numpy(self._places.permutation(self._shape[0])[:count])
         sides = self._shape[1:]
         side = max(
             least_side, round(sqrt(share * sides[0] * sides[1]) if len(sides) == 2 else share * sides[0])

@@ -1,5 +1,7 @@
 """Each method's own arithmetic, against values worked out by hand."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,15 +9,14 @@ from known_models import attack, linear, notes, random_images, small_convnet, su
 from pytest import approx
 
 from proofmark.components.attacks.adaptive_steps import checkpoints
+from proofmark.components.attacks.ascent import ascend, read
 from proofmark.components.attacks.boundary import move_to_plane
-from proofmark.components.attacks.ledger import Ledger
 from proofmark.components.attacks.losses import dlr, targeted_dlr
 from proofmark.components.attacks.methods.newtonfool import NewtonFool
 from proofmark.components.attacks.region import Region
-from proofmark.components.attacks.search import Search
-from proofmark.components.attacks.surrogate import Surrogate
+from proofmark.components.problems.classification import Classification
 from proofmark.components.problems.regression import Regression
-from proofmark.components.threat import Domain, Threat, size
+from proofmark.components.threat import size
 
 
 def value(x):
@@ -49,10 +50,14 @@ def test_minimum_norm_attacks_report_each_distance(method):
 
 
 def test_the_first_step_of_newtonfool():
-    subject = subject_for(linear, [[0.5, 0.5]], [0])
-    ledger = Ledger(subject.judge, subject.data.batch(slice(1)))
-    search = Search(ledger, Threat("l2", np.inf, Domain(0, 1)), Surrogate(subject), torch.Generator())
-    point = NewtonFool().step(search, search.open_rows, search.region.centre)
+    x, y = torch.tensor([[0.5, 0.5]]), torch.tensor([0])
+
+    def objective(_, points, with_gradient):
+        return read(linear, points, Classification().attack_loss, y, with_gradient)
+
+    point = ascend(
+        objective, Region.around(x, "l2", np.inf, 0, 1), x, 1, partial(NewtonFool().step, 0.5)
+    ).point
     assert point[0].tolist() == approx([0.495757, 0.494343], abs=1e-6)
 
 

@@ -30,13 +30,12 @@ class Fab(MinimalAttack):
     """Run once against each of them, as AutoAttack does, instead of choosing the nearest at every step."""
 
     def run(self, search: Search) -> None:
-        # Within a budget, a broken sample is done. Without one, another rival may still be nearer.
-        rows = search.open_rows
-        duels = search.duels(rows, self.rivals)
-        for columns in duels.split(1, 1) if self.each_rival else [duels]:
-            left = search.is_open(rows) | (not isfinite(search.region.eps))
-            if left.any():
-                self._walk(search, rows[left], columns[left])
+        if self.each_rival and isfinite(search.region.eps):  # Within a budget, a broken sample is done.
+            for rows, duels in search.each_rival(self.rivals):
+                self._walk(search, rows, duels[:, None])
+        elif len(rows := search.open_rows):
+            for duels in search.duels(rows, self.rivals).split(1 if self.each_rival else self.rivals, 1):
+                self._walk(search, rows, duels)
 
     def _walk(self, search: Search, rows: Tensor, duels: Tensor) -> None:
         from proofmark.components.attacks.boundary import nearest_plane
@@ -45,13 +44,11 @@ class Fab(MinimalAttack):
         region, budget = search.whole_range[rows].contiguous(), search.region.eps
         points, nearest = region.centre, torch.full((len(rows),), budget, device=rows.device)
         outputs = search.clean[rows]
-        # Scores of rounded inputs, or saturated probabilities, do not tell the way to the boundary.
-        telling = search.threat.domain.grid is None and torch.allclose(
-            outputs, search.clean_logits("exact")[rows], 1e-3, 1e-3
-        )
         for _ in range(self.steps):
             points = _step(
-                region, points, *nearest_plane(search, rows, points, duels, outputs if telling else None)
+                region,
+                points,
+                *nearest_plane(search, rows, points, duels, outputs if search.scores_tell else None),
             )
             outputs = search.scores(rows, points)
             wrong = ~search.goal.correct(outputs, search.y[rows])
@@ -62,8 +59,9 @@ class Fab(MinimalAttack):
                 points[wrong] = region.centre[wrong].lerp(points[wrong], _PULL_BACK)
                 outputs[wrong] = search.scores(rows[wrong], points[wrong])
             if isfinite(budget) and reached.any():
-                rows, duels, region = rows[~reached], duels[~reached], region[~reached]
-                points, outputs, nearest = points[~reached], outputs[~reached], nearest[~reached]
+                left = search.is_open(rows)
+                rows, duels, region = rows[left], duels[left], region[left]
+                points, outputs, nearest = points[left], outputs[left], nearest[left]
                 if not len(rows):
                     return
 

@@ -13,11 +13,12 @@ from proofmark.components.settings import Norm, Number
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from proofmark.components.attacks.ascent import Walk
     from proofmark.components.attacks.search import Search
 
 _OVERSHOOT = 1e-3
 """In probability. With two classes, Newton's steps would otherwise end just short of the boundary."""
-_HASTE = 10
+_HASTE = 100
 """How much longer the late steps may be, so that a far sample still gets a distance."""
 
 
@@ -34,21 +35,29 @@ class NewtonFool(MinimalAttack):
     """Bisections between the sample and the example. 0 gives the published method."""
 
     def run(self, search: Search) -> None:
-        from proofmark.components.attacks.boundary import walk_to_boundary
+        from proofmark.components.attacks.boundary import draw_in
+        from proofmark.components.attacks.climb import climb
 
-        walk_to_boundary(search, self.steps, self.refine, partial(self.step, search))
+        rows = search.open_rows
+        floor = 1 / (2 if search.ledger.targeted else search.clean.shape[1])
+        rule = partial(self.step, floor)
+        climb(search, rows, search.region.centre[rows], self.steps, rule, search.goal.attack_loss)
+        draw_in(search, rows, self.refine)
 
-    def step(self, search: Search, rows: Tensor, points: Tensor, late: bool = False) -> Tensor:
+    def step(self, floor: float, walk: Walk, number: int) -> Tensor:
+        """Towards where the probability falls to `floor`."""
+        from proofmark.components.attacks.boundary import is_late
         from proofmark.components.attacks.region import unit
         from proofmark.components.threat import per_sample, size
 
+        region, gradient, late = walk.region, walk.gradient, is_late(number, self.steps)
+        if late:  # What pushes against the range's edge would use up the step.
+            gradient = gradient * region.room(walk.point, gradient).sign_()
         # The probability's gradient is P(1 - P) times that of the log-odds, which does not underflow.
-        _, odds, gradient = search.read(rows, points, search.goal.attack_loss, search.y[rows])
-        assert gradient is not None
-        probability, region = (-odds.double()).sigmoid(), search.region[rows]
-        slope = probability * odds.double().sigmoid() * size(gradient, "l2")
-        floor = 1 / (2 if search.ledger.targeted else search.clean.shape[1])
+        odds = walk.loss.double()
+        probability = (-odds).sigmoid()
+        slope = probability * odds.sigmoid() * size(gradient, "l2")
         newton = ((probability - floor).relu() + _OVERSHOOT) / slope
         longest = self.eta * (_HASTE if late else 1) * size(region.centre, "l2")
         length = newton.float().fmin(longest.where(longest > 0, self.eta))
-        return region.clip(points + per_sample(length, points) * unit(gradient, "l2"))
+        return region.clip(walk.point.addcmul(per_sample(length, gradient), unit(gradient, "l2")))
