@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,6 +44,20 @@ class Domain:
     one_hot: tuple[tuple[int, ...], ...] = ()
     """Groups of table features of which exactly one is set."""
 
+    @cached_property
+    def per_value(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Flat arrays of the grid, the scale, and the first member of each value's one-hot group or −1."""
+        assert self.grid is not None
+        grid = self.grid.double().flatten().numpy()
+        groups = np.full(len(grid), -1)
+        for group in self.one_hot:
+            groups[list(group)] = group[0]
+        return (
+            grid,
+            np.ones_like(grid) if self.scale is None else self.scale.double().flatten().numpy(),
+            groups,
+        )
+
 
 @dataclass(frozen=True)
 class Threat:
@@ -76,11 +92,11 @@ class Threat:
 
     def realise(self, x: Tensor, proposals: Tensor) -> Tensor:
         """Turn proposals into valid float32 inputs, never rounding out of the region."""
-        centre = x.double()
-        change = proposals.double().nan_to_num().clamp(*self.box(x)) - centre
+        centre, box = x.double(), self.box(x)
+        change = proposals.double().nan_to_num().clamp_(*box).sub_(centre)
         change = change * per_sample((self.eps / self._size(change)).nan_to_num(1.0).clamp(max=1), change)
         if self.domain.grid is not None:
-            change = self._snap(x, change)
+            change = self._snap(centre, change, box)
         points = (centre + change).float()
         rounded_outwards = (points.double() - centre).abs() > change.abs()
         if self.domain.grid is not None:
@@ -118,38 +134,9 @@ class Threat:
         scale = self.domain.scale
         return size(change if scale is None else torch.where(scale > 0, change / scale, 0.0), self.norm)
 
-    def _snap(self, x: Tensor, change: Tensor) -> Tensor:
-        """Round towards the sample, then take further steps and switch categories while the budget lasts."""
-        grid = self.domain.grid
-        assert grid is not None
-        lower, upper = (end.flatten(1) - x.flatten(1) for end in self.box(x))
-        shape, x, change, grid = x.shape, x.flatten(1).double(), change.flatten(1), grid.flatten()
-        steps = torch.where(grid > 0, change / grid, 0.0) * _FLOAT64_SLACK
-        inner = torch.where(grid > 0, steps.trunc() * grid, change)
-        outer, urge = inner + steps.sign() * grid, steps.frac().abs()
-        choice = torch.arange(x.shape[1]).repeat(len(x), 1)  # Which value's urge decides each value.
-        for group in map(list, self.domain.one_hot):
-            pull, winner = change[:, group].max(1, keepdim=True)
-            inner[:, group], outer[:, group] = (
-                0.0,
-                torch.zeros_like(x[:, group]).scatter(1, winner, 1.0) - x[:, group],
-            )
-            fits = ((outer >= lower) & (outer <= upper))[:, group].all(1, keepdim=True)
-            urge[:, group], choice[:, group] = 0.0, group[0]
-            urge[:, group[:1]] = fits * (pull - change[:, group].amin(1, keepdim=True)) / 2
-        urge *= (outer >= lower - 1e-4 * grid) & (outer <= upper + 1e-4 * grid)
-        taken = self._affordable(inner, outer, urge, choice)
-        return torch.where(taken.gather(1, choice), outer, inner).view(shape)
+    def _snap(self, x: Tensor, change: Tensor, box: tuple[Tensor, Tensor]) -> Tensor:
+        from proofmark.components.snapping import snap
 
-    def _affordable(self, inner: Tensor, outer: Tensor, urge: Tensor, choice: Tensor) -> Tensor:
-        """Where the values share a budget, it goes to the strongest urges. Otherwise this is plain rounding."""
-        if self.norm == "linf" or self.eps == inf:
-            return urge > 0.5
-        power, scale = ORDER[self.norm], 1.0 if self.domain.scale is None else self.domain.scale.flatten()
-        spent, wanted = ((change / scale).nan_to_num(0.0).abs() ** power for change in (inner, outer))
-        price = torch.zeros_like(spent).scatter_add_(1, choice, wanted - spent)
-        spare = self.eps**power * (1 + 1e-12) - spent.sum(1, keepdim=True)
-        keen = (urge > 1e-3) & (price <= spare)
-        order = urge.argsort(dim=1, descending=True, stable=True)
-        paid = price.where(keen, 0.0).gather(1, order).cumsum(1) <= spare
-        return keen & torch.zeros_like(keen).scatter_(1, order, paid)
+        centre, rows, lower, upper = (each.flatten(1).contiguous().numpy() for each in (x, change, *box))
+        snap(centre, rows, lower, upper, *self.domain.per_value, ORDER[self.norm], float(self.eps))
+        return torch.from_numpy(rows).view(change.shape)
