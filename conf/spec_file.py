@@ -6,15 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
 
 from proofmark.components.errors import InputError
+from proofmark.components.yaml_files import read_yaml
 from proofmark.conf.spec import Spec
-
-MAX_BYTES = 2**20
-MAX_DEPTH = 20
-MAX_VALUES = 200_000
-"""Counted with aliases expanded."""
 
 SpecSource = str | Path | dict[str, Any]
 
@@ -24,7 +20,7 @@ def load_spec(source: SpecSource) -> Spec:
     if isinstance(source, Mapping):
         return _validate(source, Path.cwd(), "spec")
     path = Path(source).expanduser()
-    content = _read_yaml(path)
+    content = read_yaml(path)
     if not isinstance(content, dict):
         raise InputError(f"{path} is not a spec: expected keys such as 'model:' and 'data:'.")
     return _validate({"name": path.stem} | content, path.absolute().parent, str(path))
@@ -38,31 +34,6 @@ def save_spec(spec: Spec, path: Path) -> None:
     for section in ("model", "data", "constraints"):  # There, an empty entry is the default and only clutter.
         content[section] = {key: value for key, value in content[section].items() if value not in ([], {})}
     yaml.dump(content, path)
-
-
-def _read_yaml(path: Path) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is too large for a spec: the limit is {MAX_BYTES // 2**20} MiB.")
-        content = yaml.load(path)
-    except OSError as error:
-        raise InputError(f"Cannot read the spec {path}: {error.strerror}.") from error
-    except (YAMLError, ValueError, TypeError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else path
-        raise InputError(f"{where}: not valid YAML: {getattr(error, 'problem', None) or error}") from error
-    _refuse_expansion(content, path)
-    return content
-
-
-def _refuse_expansion(content: Any, path: Path) -> None:
-    values = [content]
-    for value in values:
-        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if len(values) > MAX_VALUES:
-            raise InputError(f"{path} expands to more than {MAX_VALUES:,} values.")
 
 
 def _validate(content: Mapping[str, Any], folder: Path, origin: str) -> Spec:

@@ -43,7 +43,7 @@ def _compare(
     if region.norm != declared.norm:
         return "not comparable", "The declared level is in another norm."
     if region.half_width is None:
-        return "not comparable", "The region is several boxes, so it has no centre."
+        return "not comparable", "The region is not one whole box, so it has no centre."
     if not same_units:
         return "not comparable", "The file is in the model's normalised units, and the declared level is not."
     if record.result == "proven":

@@ -159,7 +159,7 @@ def _region_row(record: PropertyRecord) -> dict[str, object]:
 
 def values_in_brief(values: list[float] | None, most: int = 12) -> str:
     if values is None:
-        return "several boxes"
+        return "not one whole box"
     rest = f", … {len(values):,} values" if len(values) > most else ""
     return f"({', '.join(f'{value:.6g}' for value in values[:most])}{rest})"
 

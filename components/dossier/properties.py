@@ -19,7 +19,8 @@ from proofmark.components.models.guards import blamed
 from proofmark.components.reporting.hashes import sha256
 from proofmark.components.verification.questions import Property
 from proofmark.components.verification.records import PropertyRecord
-from proofmark.components.verification.vnnlib import Specification, read_vnnlib
+from proofmark.components.verification.specification import Specification
+from proofmark.components.verification.vnnlib import read_vnnlib
 
 _PREPROCESSING = "None: a property speaks of the model's own inputs."
 _VERDICTS: dict[str, Verdict] = {

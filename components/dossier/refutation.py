@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from proofmark.components.dossier.frozen import Frozen
-from proofmark.components.dossier.stated import Case, Stated
+from proofmark.components.dossier.stated import Stated
 from proofmark.components.judge import Judge
 from proofmark.components.threat import Threat
+from proofmark.components.verification.formulas import Case
 from proofmark.components.verification.records import Counterexample
-from proofmark.components.verification.vnnlib import Specification
+from proofmark.components.verification.specification import Specification
 from proofmark.components.verification.witnesses import Replayer, violates
 
 _INVERTED = "A VNN-LIB file must assert the bad outcome, not the good one."
@@ -35,8 +36,8 @@ def replay_counterexample(
     if x.size != specification.inputs or not np.isfinite(x).all():
         return Replayed("The counterexample is not an input of the model.")
     x = x.astype(frozen.dtype)
-    boxes = (specification.box(limits) for limits in specification.alternatives)
-    cases = [case for box in boxes if Replayer(box, frozen, frozen.dtype).contains(x) for case in box.cases]
+    boxes = (box for box in specification.boxes if Replayer(box, frozen, frozen.dtype).contains(x))
+    cases = [case for box in boxes for case in box.cases]
     if not cases:
         return Replayed("The counterexample lies outside the property's region.")
     y, recorded = frozen(x), np.array(example.replayed_output or [], float)
@@ -61,7 +62,7 @@ def replay_counterexample(
 
 def gap_in_proof(specification: Specification, stated: Stated | None) -> str | None:
     """Why a proof of the file would be no proof of the stated property."""
-    if stated is None or all(map(stated.is_covered_by, specification.alternatives.values())):
+    if stated is None or stated.is_covered_by(box.cases for box in specification.boxes):
         return None
     return f"The file is not shown to rule out every violation of {stated.formula}. {_INVERTED}"
 

@@ -1,18 +1,19 @@
 """A property as its owner states it, which a VNN-LIB file is held against."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from pydantic import NonNegativeInt
 
-from proofmark.components.verification.formulas import Constraint, Malformed, alternatives, parse, satisfiable
+from proofmark.components.verification.contradictions import SEARCH_STEPS, contradictory
+from proofmark.components.verification.expressions import Effort, Malformed, next_form
+from proofmark.components.verification.formulas import Case, Constraint, Expander
 
 Statement = NonNegativeInt | str
 """The class that must win, or a formula over the outputs that must be true."""
-Case = tuple[Constraint, ...]
 _OUTPUT = re.compile(r"\bY_(?:0|[1-9][0-9]{0,8})\b")
-_MOST_STEPS = 5000
 
 
 def checked(statement: Statement) -> Statement:
@@ -21,7 +22,8 @@ def checked(statement: Statement) -> Statement:
             violations = Stated(statement).violations
         except Malformed as error:
             raise ValueError(f"{error.reason}. Write a class's index, or such as (> Y_0 Y_1)") from None
-        if not any(map(satisfiable, violations)):
+        effort = Effort(SEARCH_STEPS)
+        if all(contradictory(case, effort) for case in violations):
             raise ValueError("this holds for any outputs, so it states nothing")
     return statement
 
@@ -43,34 +45,35 @@ class Stated:
     def outputs(self) -> int:
         return max(int(name[2:]) for name in _OUTPUT.findall(self.formula)) + 1
 
-    @property
+    @cached_property
     def violations(self) -> list[Case]:
-        forms, names = parse(self.formula), set(_OUTPUT.findall(self.formula))
-        if len(forms) != 1 or not names:
-            raise Malformed(1, "expected one formula over the outputs Y_j")
-        return list(map(tuple, alternatives(forms[0], 1, names, _MOST_STEPS, negated=True)))
+        effort, names = Effort(), set(_OUTPUT.findall(self.formula))
+        form, end = next_form(self.formula, 0, effort)
+        if not names or next_form(self.formula, end, effort)[0] is not None:
+            raise Malformed(0, "expected one formula over the outputs Y_j")
+        return list(map(tuple, Expander(names, effort).alternatives(form, 0, negated=True)))
 
-    def is_covered_by(self, cases: Sequence[Case]) -> bool:
-        """Whether every violation is one of these cases. No, if that takes too long to show."""
-        pending = [
-            (violation, 0)
-            for violation in self.violations
-            if not any({*_bare(case)} <= {*_bare(violation)} for case in cases)
-        ]
-        for _ in range(_MOST_STEPS):
-            if not pending:
-                return True
+    def is_covered_by(self, boxes: Iterable[list[Case]]) -> bool:
+        """Whether every violation is one of each box's cases. No, if that takes too long to show."""
+        effort = Effort()
+        return all(self._covered(cases, effort) for cases in dict.fromkeys(map(_bare, boxes)))
+
+    def _covered(self, cases: tuple[Case, ...], effort: Effort) -> bool:
+        same = set(cases)
+        pending = [(violation, 0) for violation in _bare(self.violations) if violation not in same]
+        while pending and effort.left > 0:
             outcome, escaped = pending.pop()
-            if not satisfiable(outcome):
+            if contradictory(outcome, effort):
                 continue
             if escaped == len(cases):
                 return False
             pending += [((*outcome, _opposite(row)), escaped + 1) for row in cases[escaped]]
-        return False
+        return not pending
 
 
-def _bare(case: Case) -> list[Constraint]:
-    return [row._replace(line=0) for row in case]
+def _bare(cases: list[Case]) -> tuple[Case, ...]:
+    """Equal whatever their spelling and place."""
+    return tuple(tuple(sorted(row._replace(place=0) for row in case)) for case in cases)
 
 
 def _opposite(row: Constraint) -> Constraint:

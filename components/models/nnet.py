@@ -1,5 +1,7 @@
 """The NNet text format: a dense ReLU network, with the scaling of its inputs and outputs."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -9,13 +11,16 @@ import numpy as np
 from onnx import ModelProto
 
 from proofmark.components.errors import InputError
-from proofmark.components.models.guards import MODEL_NODES, blamed, read_model_file, refuse_past
+from proofmark.components.models.guards import blamed, refuse_past
 from proofmark.components.models.onnx_edits import Step, graph_of
 from proofmark.components.models.onnx_source import OnnxSource, operators_of
 from proofmark.components.models.source import Signature, Source
+from proofmark.components.text_files import read_text
 
 Units = Literal["physical", "normalised"]
-NNET_BYTES = 2**26
+NNET_BYTES, NNET_LAYERS, NNET_NEURONS = 2**26, 1000, 100_000
+_LINE = re.compile(r"^(?![^\S\n]*(?://|$)).+", re.MULTILINE)
+"""Neither blank nor a comment."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +41,15 @@ class _Network:
             clip = [("Max", self.lowest), ("Min", self.highest)]
             scale = [("Sub", self.means[:-1]), ("Div", self.ranges[:-1])]
             steps = [*clip, *scale, *steps, ("Mul", self.ranges[-1:]), ("Add", self.means[-1:])]
-        chain: list[Step] = [
-            (op, each if each is None else each.astype(np.float32), {}) for op, each in steps
-        ]
+        chain: list[Step] = [(operator, constant, {}) for operator, constant in steps]
         return graph_of(chain, len(self.lowest), len(self.layers[-1][1]))
 
     def meets(self, lower: np.ndarray, upper: np.ndarray, units: Units) -> bool:
         """Whether a box, read in these units, reaches into the inputs that the file allows."""
+        ranges = self.ranges[:-1].astype(float)
         if units == "normalised":
-            lower, upper = (end * self.ranges[:-1] + self.means[:-1] for end in (lower, upper))
-        slack = 1e-4 * self.ranges[:-1]
+            lower, upper = (end * ranges + self.means[:-1] for end in (lower, upper))
+        slack = 1e-4 * ranges
         return bool(((upper >= self.lowest - slack) & (lower <= self.highest + slack)).all())
 
 
@@ -73,37 +77,64 @@ class NNetSource(OnnxSource):
 
 def open_nnet(path: Path, units: Units | None) -> Source:
     with blamed(f"{path} is not a readable NNet file"):
-        network = _parse(read_model_file(path, NNET_BYTES).decode("utf-8-sig"))
+        network = _parse(_Rows(read_text(path, NNET_BYTES, "replace")[0]))
     unscaled = not network.means.any() and (network.ranges == 1).all()
     return NNetSource(network, path, units or ("physical" if unscaled else None))
 
 
-def _parse(text: str) -> _Network:
-    numbered = enumerate(map(str.strip, text.splitlines()), 1)
-    lines = ((number, line) for number, line in numbered if line and not line.startswith("//"))
+class _Rows:
+    """The lines that hold numbers, one after another."""
 
-    def row(count: int | None) -> np.ndarray:
-        number, line = next(lines, (0, ""))
-        if not line:
+    def __init__(self, text: str) -> None:
+        self._text, self._lines, self._place = text, _LINE.finditer(text), 0
+
+    def fault(self, reason: str) -> ValueError:
+        number = self._text.count("\n", 0, self._place) + 1
+        return ValueError(f"line {number} {reason}")
+
+    def line(self) -> str | None:
+        if found := next(self._lines, None):
+            self._place = found.start()
+        return found and found[0].strip().removesuffix(",")
+
+    def numbers(self, count: int, unbounded: bool = False) -> np.ndarray:
+        """In float32. Only an `unbounded` one may lie beyond it, and is then infinite."""
+        if (line := self.line()) is None:
             raise ValueError("it ends before its last layer does")
-        values = np.array(line.rstrip(", ").split(","), float)
-        if count not in (None, len(values)) or np.isnan(values).any():
-            raise ValueError(f"line {number} must hold {count} number(s)")
-        return values
+        with suppress(ValueError), np.errstate(over="ignore"):
+            values = np.array(line.split(",", count), np.float32)
+            if len(values) == count and (~np.isnan(values) if unbounded else np.isfinite(values)).all():
+                return values
+        raise self.fault(f"must hold {count:,} number(s) that float32 can hold")
 
-    depth, inputs, outputs, _ = row(4).astype(int).tolist()
-    refuse_past(depth, MODEL_NODES // 3, "layers in the NNet file")
-    sizes = row(depth + 1).astype(int).tolist()
-    if (sizes[0], sizes[-1]) != (inputs, outputs) or depth < 1:
-        raise ValueError(f"the layer sizes {sizes} do not lead from {inputs} inputs to {outputs} outputs")
-    row(None)
-    scaling = row(inputs), row(inputs), row(inputs + 1), row(inputs + 1)
+    def sizes(self, count: int) -> list[int]:
+        values = self.numbers(count)
+        if (values < 1).any() or (values % 1).any():
+            raise self.fault("must hold whole numbers above zero")
+        return list(map(int, values))
+
+
+def _parse(rows: _Rows) -> _Network:
+    depth, inputs, outputs, _ = rows.sizes(4)
+    refuse_past(depth, NNET_LAYERS, "layers in the NNet file")
+    sizes = rows.sizes(depth + 1)
+    refuse_past(sum(sizes), NNET_NEURONS, "neurons in the NNet file")
+    if (sizes[0], sizes[-1]) != (inputs, outputs):
+        raise rows.fault(f"does not lead from {inputs} inputs to {outputs} outputs")
+    rows.line()  # A flag that the format no longer uses.
+    lowest, highest = (rows.numbers(inputs, unbounded=True) for _ in range(2))
+    if (lowest > highest).any() or np.isposinf(lowest).any() or np.isneginf(highest).any():
+        raise rows.fault("leaves an input no value between its least and its greatest")
+    means, ranges = (rows.numbers(inputs + 1) for _ in range(2))
+    if (ranges <= 0).any():
+        raise rows.fault("must hold ranges above zero")
     layers = [
-        (np.stack([row(width) for _ in range(height)]), np.concatenate([row(1) for _ in range(height)]))
+        (
+            np.stack([rows.numbers(width) for _ in range(height)]),
+            np.concatenate([rows.numbers(1) for _ in range(height)]),
+        )
         for width, height in pairwise(sizes)
     ]
-    if extra := next(lines, None):
-        raise ValueError(f"line {extra[0]} comes after the last layer")
-    if (scaling[3] <= 0).any():
-        raise ValueError("its ranges must be above zero")
-    return _Network(layers, *scaling)
+    if rows.line() is not None:
+        raise rows.fault("comes after the last layer")
+    return _Network(layers, lowest, highest, means, ranges)

@@ -9,8 +9,8 @@ from proofmark.components.replay.findings import Replay
 from proofmark.components.verification.properties import check_property
 from proofmark.components.verification.questions import Property
 from proofmark.components.verification.records import PropertyRecord
+from proofmark.components.verification.specification import Specification
 from proofmark.components.verification.verifier import Verifier
-from proofmark.components.verification.vnnlib import Specification
 
 PROOFS = "proofs repeated"
 _NOT_PROVEN_AGAIN = "The proofs themselves: --prove repeats them."

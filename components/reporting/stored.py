@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ValidationError
-from ruamel.yaml import YAML
 
 from proofmark.components.errors import InputError
 from proofmark.components.models.guards import blamed
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from proofmark.components.assessment.estimates import View
     from proofmark.components.reporting.originals import DataRecord
     from proofmark.components.reporting.result import Result
+from proofmark.components.yaml_files import read_yaml
 
 TABLE = "samples.parquet"
 DATA_KEY = b"proofmark.data"
@@ -38,7 +38,7 @@ def read_spec(folder: Path, name: str = "spec.yaml") -> dict[str, Any]:
     with blamed(f"{folder / name} cannot be read"):
         if not (path := inside(folder, name)).is_file():
             raise ValueError("there is no such file")
-        return dict(YAML(typ="safe", pure=True).load(path))
+        return dict(read_yaml(path))
 
 
 def hash_sections(spec: dict[str, Any]) -> dict[str, str]:

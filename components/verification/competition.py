@@ -1,7 +1,6 @@
 """Runs a VNN-COMP list of instances."""
 
 import csv
-import gzip
 import logging
 from collections import Counter
 from math import inf, isfinite
@@ -14,6 +13,7 @@ import torch
 from proofmark.components.errors import InputError
 from proofmark.components.models.onnx_runtime import read_onnx
 from proofmark.components.progress import progress
+from proofmark.components.text_files import read_text
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.methods.auto import Auto
 from proofmark.components.verification.properties import Instance
@@ -21,6 +21,7 @@ from proofmark.components.verification.records import Counterexample
 from proofmark.components.verification.solvers.circuit import load_kernel
 from proofmark.components.verification.vnnlib import read_vnnlib
 
+_MOST_BYTES = 2**22
 _log = logging.getLogger(__name__)
 
 
@@ -85,9 +86,8 @@ def run_instances(instances: Path, out: Path, cap: float | None) -> Counter[str]
 
 def _read_list(path: Path) -> list[tuple[str, str, float]]:
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-        table = list(csv.reader(content.decode("utf-8-sig").splitlines(), skipinitialspace=True))
-    except (OSError, EOFError, UnicodeError, csv.Error) as error:
+        table = list(csv.reader(read_text(path, _MOST_BYTES)[0].split("\n"), skipinitialspace=True))
+    except csv.Error as error:
         raise InputError(f"{path} is not a readable list of instances: {error}") from error
     lines = [
         (line, [cell.strip() for cell in row]) for line, row in enumerate(table, 1) if "".join(row).strip()

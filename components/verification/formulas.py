@@ -1,36 +1,27 @@
-"""The syntax of VNN-LIB: S-expressions of linear comparisons, read without rounding."""
+"""Formulas over linear comparisons, expanded into cases without rounding."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Container, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from itertools import pairwise, product
-from math import prod
+from itertools import chain, pairwise, product
 from typing import Any, NamedTuple
 
-MOST_NESTING = 64
-MOST_ATOMS = 2_000_000
-_NUMBER = re.compile(r"[+-]?([0-9]{1,100}\.?[0-9]{0,400}|\.[0-9]{1,400})([eE][+-]?[0-9]{1,3})?")
-_LARGEST = Decimal("1e300")
+from proofmark.components.verification.expressions import Effort, Malformed
+
+MOST_CASES = 100_000
+_NUMBER = re.compile(r"[+-]?([0-9]{1,100}(\.[0-9]{0,400})?|\.[0-9]{1,400})([eE][+-]?[0-9]{1,3})?")
+_LARGEST_BITS, _LONGEST_BITS = 997, 10_000
+"""Of a number's whole part, which is about 10³⁰⁰, and of its denominator."""
+_SMALLEST_BITS = -332
+"""About 10⁻¹⁰⁰. The verifier takes factors as float64, where a far smaller one would drop its term."""
 
 Exact = Decimal | Fraction
 Sum = dict[str, Fraction]
-"""Coefficients by variable. The constant has the empty name."""
-
-
-class Malformed(Exception):
-    def __init__(self, line: int, reason: str) -> None:
-        self.line, self.reason = line, reason
-
-
-class Form(list[Any]):
-    """A bracketed list, and the line where it opens."""
-
-    __slots__ = ("line",)
-    line: int
+"""Factors by variable. The constant has the empty name."""
 
 
 class Limit(NamedTuple):
@@ -40,7 +31,7 @@ class Limit(NamedTuple):
     above: bool
     value: Exact
     strict: bool
-    line: int
+    place: int
 
 
 class Constraint(NamedTuple):
@@ -49,7 +40,11 @@ class Constraint(NamedTuple):
     terms: tuple[tuple[str, Fraction], ...]
     constant: Fraction
     strict: bool
-    line: int
+    place: int
+
+    @property
+    def on_outputs(self) -> bool:
+        return any(name[0] == "Y" for name, _ in self.terms)
 
     def holds(self, values: Mapping[str, Any]) -> bool:
         """Exactly, for finite `values` of X and of Y."""
@@ -60,138 +55,121 @@ class Constraint(NamedTuple):
         return total < 0 if self.strict else total <= 0
 
 
-def parse(text: str) -> list[Form]:
-    current, enclosing, line = Form(), list[Form](), 0
-    spaced = text.replace("\r\n", "\n").replace("\r", "\n").replace("(", " ( ").replace(")", " ) ")
-    for line, content in enumerate(spaced.split("\n"), 1):
-        for token in content.partition(";")[0].split():
-            if token == "(":
-                enclosing.append(current)
-                current = Form()
-                current.line = line
-                if len(enclosing) > MOST_NESTING:
-                    raise Malformed(line, f"brackets are nested more than {MOST_NESTING} deep")
-            elif not enclosing:
-                raise Malformed(line, f"'{token[:40]}' stands outside any command")
-            elif token == ")":
-                enclosing[-1].append(current)
-                current = enclosing.pop()
-            else:
-                current.append(token)
-    if enclosing:
-        raise Malformed((enclosing[1] if len(enclosing) > 1 else current).line, "a bracket is never closed")
-    return current
+Case = tuple[Constraint, ...]
+Alternatives = list[list[Any]]
+"""An `or` of `and`s of limits and constraints."""
 
 
-def alternatives(
-    formula: Any, line: int, declared: Container[str], most: int, negated: bool = False
-) -> list[list]:
-    """The formula as an `or` of `and`s of limits and constraints."""
-    line = getattr(formula, "line", line)
-    match formula:
-        case ["<=" | ">=" as sign, str(name), str(number)] if (
-            name[0] == "X" and not negated and name in declared and number[0] not in "XY"
-        ):
-            return [[Limit(int(name[2:]), sign == "<=", _number(number, line), False, line)]]
-        case ["<=" | ">=" | "<" | ">" | "=" as sign, _, _, *_]:
-            pairs = list(pairwise(_linear(side, line, declared) for side in formula[1:]))
-            ordered = (pairs if sign[0] != ">" else []) + (
-                [pair[::-1] for pair in pairs] if sign[0] != "<" else []
-            )
-            if negated:
-                return [[_atom(high, low, "=" in sign, line)] for low, high in ordered]
-            return [[_atom(low, high, "=" not in sign, line) for low, high in ordered]]
-        case ["not", inner]:
-            return alternatives(inner, line, declared, most, not negated)
-        case ["=>", condition, consequence]:
-            return alternatives(["or", ["not", condition], consequence], line, declared, most, negated)
-        case ["and" | "or" as word, _, *_]:
-            parts = [alternatives(part, line, declared, most, negated) for part in formula[1:]]
-            return _joined(parts, (word == "and") != negated, most, line)
-    raise Malformed(line, "expected a comparison (<=, >=, <, >, =), or and, or, not, =>")
+def steps_for(number: Fraction) -> int:
+    """The effort of an exact sum or product of this size."""
+    return 4 + (number.numerator.bit_length() + number.denominator.bit_length()) // 64
 
 
-def _joined(parts: list[list[list]], conjunction: bool, most: int, line: int) -> list[list]:
-    count = prod(map(len, parts)) if conjunction else sum(map(len, parts))
-    copies = [count // len(part) if conjunction else 1 for part in parts]
-    if (
-        count > most
-        or sum(times * sum(map(len, part)) for times, part in zip(copies, parts, strict=True)) > MOST_ATOMS
-    ):
-        raise Malformed(line, f"the property has more than {most:,} cases or {MOST_ATOMS:,} comparisons")
-    if conjunction:
-        return [[atom for option in choice for atom in option] for choice in product(*parts)]
-    return [option for part in parts for option in part]
+@dataclass(frozen=True)
+class Expander:
+    declared: Container[str]
+    effort: Effort
+
+    def alternatives(self, formula: Any, place: int, negated: bool = False) -> Alternatives:
+        place = getattr(formula, "place", place)
+        match formula:
+            case ["<=" | ">=" as sign, str(name), str(number)] if (
+                name[0] == "X" and not negated and name in self.declared and number[0] not in "XY"
+            ):
+                return [[Limit(int(name[2:]), sign == "<=", _number(number, place), False, place)]]
+            case ["<=" | ">=" | "<" | ">" | "=" as sign, _, _, *_]:
+                pairs = list(pairwise(self._linear(side, place) for side in formula[1:]))
+                ordered = pairs * (sign[0] != ">") + [pair[::-1] for pair in pairs] * (sign[0] != "<")
+                if negated:
+                    return [[self._atom(high, low, "=" in sign, place)] for low, high in ordered]
+                return [[self._atom(low, high, "=" not in sign, place) for low, high in ordered]]
+            case ["not", inner]:
+                return self.alternatives(inner, place, not negated)
+            case ["=>", condition, consequence]:
+                return self.alternatives(["or", ["not", condition], consequence], place, negated)
+            case ["and" | "or" as word, _, *_]:
+                parts = [self.alternatives(part, place, negated) for part in formula[1:]]
+                return (self.all_of if (word == "and") != negated else self._any_of)(parts, place)
+        raise Malformed(place, "expected a comparison (<=, >=, <, >, =), or and, or, not, =>")
+
+    def all_of(self, parts: list[Alternatives], place: int) -> Alternatives:
+        count = 1
+        for part in parts:
+            count = _within_limit(count * len(part), place)
+        self.effort.spend(sum(count // len(part) * sum(map(len, part)) for part in parts), place)
+        return [list(chain(*choice)) for choice in product(*parts)]
+
+    def _any_of(self, parts: list[Alternatives], place: int) -> Alternatives:
+        self.effort.spend(_within_limit(sum(map(len, parts)), place), place)
+        return list(chain(*parts))
+
+    def _linear(self, term: Any, place: int) -> Sum:
+        match term:
+            case str(word):
+                self.effort.spend(3, place)
+                return {word: Fraction(1)} if word in self.declared else {"": Fraction(_number(word, place))}
+            case ["-", inner]:
+                return self._add({}, self._linear(inner, term.place), -1, term.place)
+            case ["+" | "-" as sign, first, *rest]:
+                total, factor = self._linear(first, term.place), 1 if sign == "+" else -1
+                for part in rest:
+                    self._add(total, self._linear(part, term.place), factor, term.place)
+                return total
+            case ["*", _, *_] | ["/", _, _, *_]:
+                return self._product(term)
+        raise Malformed(term.place, "expected a variable, a number, or +, -, *, /")
+
+    def _product(self, term: Any) -> Sum:
+        divides, result = term[0] == "/", self._linear(term[1], term.place)
+        for part in term[2:]:
+            other = self._linear(part, term.place)
+            if not divides and result.keys() == {""}:
+                result, other = other, result
+            if other.keys() != {""}:
+                raise Malformed(term.place, "only linear terms are allowed")
+            if divides and not other[""]:
+                raise Malformed(term.place, "it divides by zero")
+            result = self._add({}, result, 1 / other[""] if divides else other[""], term.place)
+        return result
+
+    def _add(self, total: Sum, other: Sum, factor: Fraction | int, place: int) -> Sum:
+        """total + factor × other, in place."""
+        for name, value in other.items():
+            value = value if factor == 1 else factor * value
+            total[name] = value = total[name] + value if name in total else value
+            self.effort.spend(steps_for(value), place)
+            if _bits(value) > _LARGEST_BITS or value.denominator.bit_length() > _LONGEST_BITS:
+                raise Malformed(place, "a number grows too large")
+        return total
+
+    def _atom(self, low: Sum, high: Sum, strict: bool, place: int) -> Limit | Constraint:
+        self.effort.spend(8 + len(low), place)
+        difference = self._add(dict(low), high, -1, place)
+        constant = difference.pop("", Fraction(0))
+        terms = tuple(sorted((name, factor) for name, factor in difference.items() if factor))
+        if any(_bits(factor) < _SMALLEST_BITS for _, factor in terms):
+            raise Malformed(place, "a variable's factor is too close to zero")
+        if len(terms) != 1 or terms[0][0][0] != "X":
+            return Constraint(terms, constant, strict, place)
+        [(name, factor)] = terms
+        [value] = self._add({}, {"": constant}, -1 / factor, place).values()
+        return Limit(int(name[2:]), factor > 0, value, strict, place)
 
 
-def _number(token: str, line: int) -> Decimal:
-    if not _NUMBER.fullmatch(token):
-        raise Malformed(line, f"'{token[:40]}' is neither a number nor a declared variable")
-    if not -_LARGEST < (value := Decimal(token)) < _LARGEST:
-        raise Malformed(line, f"{token[:40]} is too large")
+def _within_limit(cases: int, place: int) -> int:
+    if cases > MOST_CASES:
+        raise Malformed(place, f"the property has more than {MOST_CASES:,} cases")
+    return cases
+
+
+def _bits(number: Fraction) -> int:
+    """Its binary logarithm, to within one."""
+    return number.numerator.bit_length() - number.denominator.bit_length()
+
+
+def _number(word: str, place: int) -> Decimal:
+    if not _NUMBER.fullmatch(word):
+        raise Malformed(place, f"{word[:40]!r} is neither a number nor a declared variable")
+    if (value := Decimal(word)).adjusted() >= 300:
+        raise Malformed(place, f"{word[:40]} is too large")
     return value
-
-
-def _linear(term: Any, line: int, declared: Container[str]) -> Sum:
-    if isinstance(term, str):
-        return {term: Fraction(1)} if term in declared else {"": Fraction(_number(term, line))}
-    if len(term) < 2 or term[0] not in ("+", "-", "*", "/"):
-        raise Malformed(term.line, "expected a variable, a number, or +, -, *, /")
-    operator, (result, *rest) = term[0], [_linear(part, term.line, declared) for part in term[1:]]
-    if operator == "-" and not rest:
-        return _scaled(result, Fraction(-1))
-    for other in rest:
-        if operator == "*" and set(result) == {""}:
-            result, other = other, result
-        if operator in "+-":
-            result = _added(result, other, 1 if operator == "+" else -1)
-        elif set(other) != {""} or (operator == "/" and other[""] == 0):
-            raise Malformed(term.line, "only linear terms are allowed")
-        else:
-            result = _scaled(result, other[""] if operator == "*" else 1 / other[""])
-        if any(abs(value) > _LARGEST or value.denominator.bit_length() > 10_000 for value in result.values()):
-            raise Malformed(term.line, "a number grows too large")
-    return result
-
-
-def _scaled(total: Sum, factor: Fraction) -> Sum:
-    return {name: value * factor for name, value in total.items()}
-
-
-def _added(total: Sum, other: Sum, sign: int) -> Sum:
-    return total | {name: total.get(name, 0) + sign * value for name, value in other.items()}
-
-
-def _atom(low: Sum, high: Sum, strict: bool, line: int) -> Limit | Constraint:
-    difference = _added(low, high, -1)
-    constant = difference.pop("", Fraction(0))
-    terms = tuple(sorted((name, factor) for name, factor in difference.items() if factor))
-    if len(terms) != 1 or terms[0][0][0] != "X":
-        return Constraint(terms, constant, strict, line)
-    [(name, factor)] = terms
-    if abs(constant / factor) > _LARGEST:
-        raise Malformed(line, "a number grows too large")
-    return Limit(int(name[2:]), factor > 0, -constant / factor, strict, line)
-
-
-def satisfiable(case: tuple[Constraint, ...]) -> bool:
-    """Whether any values meet all constraints, by exact Fourier-Motzkin elimination. Yes if that grows too large."""
-    rows = [(dict(constraint.terms) | {"": constraint.constant}, constraint.strict) for constraint in case]
-    while len(rows) < 2000:
-        signs = Counter(
-            (name, factor > 0) for row, _ in rows for name, factor in row.items() if name and factor
-        )
-        if not signs:
-            return all(row[""] < 0 if strict else row[""] <= 0 for row, strict in rows)
-        if one_sided := {name for name, positive in signs if (name, not positive) not in signs}:
-            rows = [
-                (row, strict) for row, strict in rows if not any(row[name] for name in one_sided & row.keys())
-            ]
-            continue
-        name = min((name for name, _ in signs), key=lambda name: signs[name, True] * signs[name, False])
-        if signs[name, True] * signs[name, False] > 2000:
-            break
-        unit = [(_scaled(row, 1 / abs(row[name])), strict) for row, strict in rows if row.get(name)]
-        rows = [(row, strict) for row, strict in rows if not row.get(name)]
-        rows += [(_added(a, b, 1), s or t) for (a, s), (b, t) in product(unit, unit) if a[name] > 0 > b[name]]
-    return True

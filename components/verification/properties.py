@@ -19,7 +19,7 @@ from proofmark.components.verification.cores import cores_for
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.decision import decide
 from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion, probes
-from proofmark.components.verification.formulas import Constraint
+from proofmark.components.verification.formulas import Case, Constraint
 from proofmark.components.verification.graph.importer import Imported, declared_shape, import_onnx
 from proofmark.components.verification.graph.network import Network
 from proofmark.components.verification.questions import Property
@@ -31,9 +31,10 @@ from proofmark.components.verification.records import (
     VerifierRecord,
     product,
 )
+from proofmark.components.verification.specification import Box, Specification
 from proofmark.components.verification.task import Outcome, Task, Verdict
 from proofmark.components.verification.verifier import Verifier
-from proofmark.components.verification.vnnlib import Box, Specification, read_vnnlib
+from proofmark.components.verification.vnnlib import MOST_CONSTRAINTS, read_vnnlib
 from proofmark.components.verification.witnesses import Replayer
 
 Replay = Callable[[np.ndarray], np.ndarray]
@@ -125,23 +126,16 @@ class Instance:
 
     def decide(self, verifier: Verifier, deadline: Deadline) -> tuple[Outcome, list[str]]:
         """Every box must be proven. Each gets a share of the time first, so that a hard one hides no violation."""
-        specification, log = self.specification, list(self.specification.notes)
-        parts = [
-            (limits, cases[start : start + _CASES_AT_ONCE])
-            for limits, cases in specification.alternatives.items()
-            for start in range(0, len(cases), _CASES_AT_ONCE)
-        ]
+        log = list(self.specification.notes)
+        parts = [part for box in self.specification.boxes for part in _in_parts(box)]
         verdicts: list[Verdict] = ["timeout"] * len(parts)
         for last_round in (False, True):
             late = [number for number, verdict in enumerate(verdicts) if verdict == "timeout"]
             for done, number in enumerate(late):
                 if deadline.passed and (done or last_round):
                     break
-                limits, cases = parts[number]
                 share = deadline.share(1.0 if last_round else min(1.0, 1.5 / (len(late) - done)))
-                outcome = self._decide_box(
-                    verifier, replace(specification.box(limits), cases=cases), share, log
-                )
+                outcome = self._decide_box(verifier, parts[number], share, log)
                 if outcome.verdict == "sat":
                     return outcome, log
                 verdicts[number] = outcome.verdict
@@ -163,7 +157,7 @@ class Instance:
         return outcome
 
     def _task(self, box: Box, deadline: Deadline) -> Task:
-        region = Region(*torch.from_numpy(np.stack(box.ends()))[:, None].to(self.device))
+        region = Region(*torch.from_numpy(box.ends())[:, None].to(self.device))
         rows = {row[:2]: row for case in box.cases for row in case}
         number = {key: at for at, key in enumerate(rows)}
         cases = np.zeros((len(box.cases), len(rows)), bool)
@@ -208,13 +202,19 @@ class Instance:
         return torch.from_numpy(matrix).to(self.device)
 
 
+def _in_parts(box: Box) -> list[Box]:
+    """Each with so few cases that their comparisons can be the outputs of one network."""
+    size = min(_CASES_AT_ONCE, MOST_CONSTRAINTS // max(map(len, box.cases)))
+    return [replace(box, cases=box.cases[start : start + size]) for start in range(0, len(box.cases), size)]
+
+
 def _compares_two_outputs(row: Constraint) -> bool:
     """Softmax keeps the order of its inputs, so such a row can be decided before it."""
     outputs = [factor for name, factor in row.terms if name[0] == "Y"]
     return len(row.terms) == len(outputs) == 2 and sum(outputs) == row.constant == 0
 
 
-def _is_about_the_largest(cases: list[tuple[Constraint, ...]], outputs: int) -> bool:
+def _is_about_the_largest(cases: list[Case], outputs: int) -> bool:
     """Whether the cases ask only if one output is the largest, or is not. Ties at the top never underflow."""
 
     def faces_all(rows: Iterable[Constraint], side: int) -> bool:
@@ -227,8 +227,8 @@ def _is_about_the_largest(cases: list[tuple[Constraint, ...]], outputs: int) -> 
 
 def _region_record(specification: Specification) -> RegionRecord:
     centre = half_width = None
-    if len(specification.alternatives) == 1:
-        lower, upper = specification.box(*specification.alternatives).ends()
+    if box := specification.whole_box:
+        lower, upper = box.ends()
         centre, widths = ((lower + upper) / 2).tolist(), (upper - lower) / 2
         half_width = float(widths.min()) if np.allclose(widths, widths[0], 1e-9, 0) else widths.tolist()
     return RegionRecord(

@@ -31,7 +31,7 @@ class Record(BaseModel):
 
 class RegionRecord(Record):
     centre_sample: list[float] | None
-    """The middle of the input box, or the sample. None for several boxes, and for a large sample."""
+    """The middle of the input box, or the sample. None if the region is not one whole box, and for a large sample."""
     sample: int | None = None
     """For a certificate: the sample's position in the data, and its `index` in `dossier/centres/`."""
     norm: str = "linf"

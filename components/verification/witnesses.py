@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
-from proofmark.components.verification.formulas import Constraint
+from proofmark.components.verification.formulas import Case
 from proofmark.components.verification.records import Counterexample
-from proofmark.components.verification.vnnlib import Box
+from proofmark.components.verification.specification import Box
 
 
-def violates(cases: Iterable[tuple[Constraint, ...]], x: np.ndarray, y: np.ndarray) -> bool:
+def violates(cases: Iterable[Case], x: np.ndarray, y: np.ndarray) -> bool:
     """Exactly, for finite inputs and outputs."""
     return any(all(constraint.holds({"X": x, "Y": y}) for constraint in case) for case in cases)
 
@@ -24,11 +25,8 @@ class Replayer:
     """The user's own model, from one flat input to its flat output."""
     dtype: type
 
-    def __post_init__(self) -> None:
-        self._ends: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
-
     def __call__(self, proposals: Tensor) -> Counterexample | None:
-        self._ends = lower, upper, rounded = self._ends or self._representable()
+        lower, upper, rounded = self._representable
         for proposal in proposals.numpy(force=True):
             x = proposal.astype(self.dtype).clip(lower, upper)
             if not np.isfinite(x).all() or not np.isfinite(y := self.run(x)).all():
@@ -43,9 +41,10 @@ class Replayer:
         return None
 
     def contains(self, x: np.ndarray) -> bool:
-        self._ends = lower, upper, _ = self._ends or self._representable()
+        lower, upper, _ = self._representable
         return bool(((lower <= x) & (x <= upper)).all())
 
+    @cached_property
     def _representable(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The outermost values of the model's type within the exact box, and the inputs that have none."""
         ends = self.box.ends()
@@ -58,6 +57,6 @@ class Replayer:
         values: np.ndarray = end.clip(np.finfo(self.dtype).min, np.finfo(self.dtype).max).astype(self.dtype)
         outside = values > end if above else values < end
         for at in np.flatnonzero(values == end).tolist():  # Here float64 cannot tell, but the digits can.
-            limit, value = self.box.limits[at, above], Decimal(float(values[at]))
+            limit, value = self.box.limit(at, above), Decimal(float(values[at]))
             outside[at] = limit.strict if value == limit.value else (value > limit.value) == above
         return np.where(outside, np.nextafter(values, self.dtype(-np.inf if above else np.inf)), values)

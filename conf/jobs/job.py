@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from proofmark.components.settings import Settings
 from proofmark.components.shards.packing import Files
-from proofmark.components.verification.vnnlib import Specification
+from proofmark.components.verification.specification import Specification
 from proofmark.conf.spec import Spec
 
 T = TypeVar("T")

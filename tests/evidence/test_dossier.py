@@ -49,7 +49,7 @@ def test_a_written_file_reads_back_as_its_region(tmp_path_factory, centre, eps, 
     )
     specification = read_vnnlib(path)
     assert np.array_equal(specification.hull(), torch.cat(threat.box(torch.tensor([centre]))))
-    [cases] = specification.alternatives.values()
+    [cases] = (box.cases for box in specification.boxes)
     assert [violates(cases, np.zeros(4), y) for y in np.eye(4)] == [winner != label for winner in range(4)]
 
 
@@ -187,7 +187,7 @@ def test_a_file_that_asserts_the_good_outcome_is_caught(tmp_path, must_hold):
 
 def test_a_file_must_cover_every_violation_of_the_statement():
     def cases(formula):
-        return Stated(f"(not {formula})").violations
+        return [Stated(f"(not {formula})").violations]
 
     wins = Stated.of(0, 3)
     assert wins.is_covered_by(cases("(or (>= Y_2 Y_0) (<= (* 2 Y_0) (* 2 Y_1)))"))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from pydantic import ValidationError
-from verification.networks import METHODS, THRESHOLD, Graph, bounds_text, dense, random_dense, threshold
+from verification.networks import METHODS, SUM, THRESHOLD, Graph, bounds_text, dense, random_dense, threshold
 
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.verification.methods.crown import Crown
@@ -46,6 +46,12 @@ def test_v1_the_file_describes_the_bad_outcome(check, method):
         ("(assert (< X_0 0.4))(assert (>= X_0 0.4))" + WRONG, "line 4: .*vacuous"),
         (SAFE + "(assert (>= Y_0 1))\n(assert (<= Y_0 0))", "line 7: .*vacuous"),
         (SAFE + "(assert (< Y_0 Y_1))(assert (<= Y_1 2))(assert (>= Y_0 2))", "line 6: .*vacuous"),
+        (SAFE + "(assert (>= Y_0 X_0))(assert (<= Y_0 0.5))", "line 6: .*vacuous"),
+        (SAFE + WRONG + "(check-sat)\n(assert (>= X_0 0.7))", "line 7: nothing may be asserted"),
+        (SAFE + "(set-logic QF_LRA (assert (<= Y_0 0)))" + WRONG, "line 6: expected"),
+        (SAFE + "(assert (<= Y_0 (/ 1 0)))", "line 6: it divides by zero"),
+        (SAFE + "(assert (<= Y_0 (/ 2)))", "line 6: expected"),
+        (SAFE + "(assert (<= (* 1e-330 Y_0) -1e-323))", "line 6: .*too close to zero"),
         (SAFE, "vacuous.*nothing about the outputs"),
         ("(assert (>= X_0 0.6))" + WRONG, "line 1: X_0 has no upper bound"),
         (SAFE + "(assert (<= Y_2 Y_0))", "line 6: 'Y_2' is neither"),
@@ -220,6 +226,13 @@ def test_the_record_states_region_and_method(check):
         pytest.approx(0.1),
     )
     assert said(record, "inputs vary")
+
+
+def test_a_box_that_a_comparison_of_inputs_cuts_is_not_recorded_as_the_region(check):
+    square = bounds_text([0.1, 0.1], [0.5, 0.5]) + WRONG
+    record = check(SUM, square + "(assert (>= (+ X_0 X_1) 0.6))", inputs=2)
+    assert (record.result, record.region.half_width) == ("proven", None)
+    assert check(SUM, square + "(assert (>= Y_1 X_0))", inputs=2).region.half_width == pytest.approx(0.2)
 
 
 def test_files_that_are_packed_missing_or_damaged(write, tmp_path):

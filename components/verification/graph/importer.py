@@ -9,6 +9,7 @@ import onnx
 from onnx import inliner, numpy_helper
 
 from proofmark.components.errors import Unsupported
+from proofmark.components.models.onnx_edits import inputs_of
 from proofmark.components.verification.graph.builder import Builder, Symbol
 from proofmark.components.verification.graph.network import Network
 from proofmark.components.verification.graph.rules import RULES
@@ -67,8 +68,7 @@ def import_onnx(
 
 
 def _input(proto: onnx.ModelProto) -> onnx.ValueInfoProto:
-    weights = {tensor.name for tensor in proto.graph.initializer}
-    inputs = [entry for entry in proto.graph.input if entry.name not in weights]
+    inputs = inputs_of(proto)
     if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in _FLOATS or not proto.graph.output:
         raise Unsupported("The verifier takes models with one float32 or float64 input.")
     return inputs[0]

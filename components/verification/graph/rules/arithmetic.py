@@ -27,7 +27,12 @@ def _maximum(build: Builder, x: Value, y: Value) -> Any:
         return _maximum(build, y, x) if isinstance(y, Symbol) else np.maximum(x, y)
     if isinstance(y, Symbol):
         return build.larger(x, y)
-    return build.scaled(build.activate(build.scaled(x, 1.0, -y), RELU), 1.0, y)
+    unbounded = y < -3e38  # Ends at float32's limits are how exporters say that there is none.
+    if unbounded.all():
+        return build.scaled(x, np.ones_like(y))
+    y = np.where(unbounded, 0.0, y)
+    raised = build.scaled(build.activate(build.scaled(x, 1.0, -y), RELU), ~unbounded, y)
+    return build.added(raised, build.scaled(x, unbounded)) if unbounded.any() else raised
 
 
 def _minimum(build: Builder, x: Value, y: Value) -> Any:
@@ -135,13 +140,8 @@ def _leaky_relu(step: Step) -> Symbol:
 
 
 def _clipped(build: Builder, x: Any, low: Any, high: Any) -> Symbol:
-    """Ends at float32's limits are how exporters say that there is none."""
-    low, high = np.asarray(min(low, high), float), np.asarray(high, float)
-    if high > 3e38:
-        return x if low < -3e38 else _maximum(build, x, low)
-    if low < -3e38:
-        return _minimum(build, x, high)
-    return _minimum(build, _maximum(build, x, low), high)
+    floored = _maximum(build, x, np.asarray(min(low, high), float))
+    return floored if high > 3e38 else _minimum(build, floored, np.asarray(high, float))
 
 
 @rule("Clip")
