@@ -15,6 +15,7 @@ from pydantic import AfterValidator, ValidationInfo
 from proofmark.components.errors import InputError, suggest
 from proofmark.components.models.guards import blamed
 from proofmark.components.registry import Method
+from proofmark.components.settings import from_spec_folder
 
 _TRUSTED: ContextVar[bool] = ContextVar("trusted", default=False)
 
@@ -35,8 +36,7 @@ def is_trusted() -> bool:
 
 def anchored(place: str, info: ValidationInfo) -> str:
     """A file's absolute path, or a module's name as it is."""
-    folder = Path((info.context or {}).get("folder", "."))
-    return str((folder / Path(place).expanduser()).resolve()) if place.endswith(".py") else place
+    return str(from_spec_folder(Path(place), info)) if place.endswith(".py") else place
 
 
 def load(place: str) -> ModuleType:

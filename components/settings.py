@@ -1,8 +1,9 @@
 """The building blocks of every section of the spec."""
 
+import os
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -10,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     ValidationInfo,
     model_validator,
 )
@@ -24,27 +26,38 @@ class Settings(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
+    def _refuse_slips(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if isinstance(values, str) and "path" in cls.model_fields:
             raise ValueError(f"expected keys and values, as in {{path: {values}}}")
-        for key in values if isinstance(values, dict) else ():
+        given = values if isinstance(values, dict) else {}
+        for key in given:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
-        return values
+        settings = validate(values)
+        for key, value in given.items():
+            if isinstance(value, bool) and type(getattr(settings, key)) is int:  # Such as `steps: true`.
+                raise ValueError(f"{key} takes a number, not {str(value).lower()}")
+        return settings
 
 
 def _parse_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError(f"{value} is not a number")
-    if not isinstance(value, str):
-        return value
-    top, slash, bottom = value.partition("/")
-    try:
-        return float(top) / float(bottom) if slash else float(top)
-    except (ValueError, ZeroDivisionError):
-        raise ValueError(f"'{value}' is not a number such as 0.03 or 8/255") from None
+    if isinstance(value, str):
+        top, slash, bottom = value.partition("/")
+        try:
+            value = float(top) / (_in_float32(float(bottom)) if slash else 1)
+        except (ValueError, ZeroDivisionError):
+            raise ValueError(f"'{value}' is not a number such as 0.03 or 8/255") from None
+    return _in_float32(value) if isinstance(value, int | float) else value
+
+
+def _in_float32(number: float) -> float:
+    if abs(number) > 3.41e38:
+        raise ValueError("this number is beyond float32, in which models compute")
+    return number
 
 
 def format_level(level: float) -> str:
@@ -63,8 +76,12 @@ def _ascending(levels: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(set(levels)))
 
 
-def _from_spec_folder(path: Path, info: ValidationInfo) -> Path:
-    return (Path((info.context or {}).get("folder", ".")) / path.expanduser()).resolve()
+def from_spec_folder(path: Path, info: ValidationInfo) -> Path:
+    if len(str(path)) > 2000 or any(len(os.fsencode(part)) > 255 for part in path.parts):
+        raise ValueError("this is too long for a file's name")
+    # Unlike pathlib's, these two leave an unknown `~name` or a loop of links to be refused as a missing file.
+    path = Path((info.context or {}).get("folder", "."), os.path.expanduser(path))  # noqa: PTH111
+    return Path(os.path.realpath(path))
 
 
 def _lower_case(value: Any) -> Any:
@@ -78,7 +95,7 @@ Number = Annotated[float, BeforeValidator(_parse_number, json_schema_input_type=
 Level = Annotated[Number, Field(ge=0)]
 Levels = Annotated[tuple[Level, ...], Field(min_length=1), OneOrMany, AfterValidator(_ascending)]
 # A relative path starts at the spec file, whose folder arrives as the validation context.
-SpecPath = Annotated[Path, AfterValidator(_from_spec_folder)]
+SpecPath = Annotated[Path, AfterValidator(from_spec_folder)]
 Norm = Annotated[Literal["linf", "l2", "l1"], AnyCase]
 AnyNorm = Annotated[Literal["linf", "l2", "l1", "patch", "edits"], AnyCase]
 """What a budget may measure: a norm, a patch's share of the image, or edits to a sentence."""

@@ -20,12 +20,13 @@ _PLAIN = {_TAG + name for name in ("map", "seq", "str", "int", "float", "bool", 
 _TEXT = {_TAG + name for name in ("timestamp", "value")}
 """A date, and a lone `=`."""
 _TOO_MANY = f"it expands to more than {MOST_VALUES:,} values"
+_TOO_DEEP = f"it is more than {MOST_DEPTH} levels deep"
 
 
 def read_yaml(path: Path) -> Any:
     text, _ = read_text(path, MOST_BYTES)
     yaml = YAML(typ="safe", pure=True)
-    yaml.Composer, yaml.max_depth = _CountingComposer, MOST_DEPTH
+    yaml.Composer = _CountingComposer
     try:
         document = yaml.compose(text)
         return document and yaml.constructor.construct_document(_plain(document))
@@ -37,14 +38,14 @@ def read_yaml(path: Path) -> Any:
 
 
 class _CountingComposer(Composer):
-    """Stops as soon as there are too many values, since reading them is slow."""
+    """Stops as soon as a limit is passed, since reading is slow."""
 
     count = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.count += 1
-        if self.count > MOST_VALUES:
-            raise ValueError(_TOO_MANY)
+        if self.count > MOST_VALUES or self.depth >= MOST_DEPTH:
+            raise ValueError(_TOO_MANY if self.count > MOST_VALUES else _TOO_DEEP)
         return super().compose_node(parent, index)
 
 
@@ -56,9 +57,13 @@ def _plain(document: Node) -> Node:
         if node.tag not in _PLAIN:
             raise _fault(node, f"the tag {node.tag} has no meaning here")
         if depth > MOST_DEPTH:
-            raise _fault(node, f"its aliases nest more than {MOST_DEPTH} levels deep")
+            raise _fault(node, _TOO_DEEP)
         if isinstance(node, ScalarNode):
             extra += len(node.value) // 100
+            if node.tag != f"{_TAG}str" and len(node.value) > 400:
+                raise _fault(node, "this number is too long")
+            # JSON escapes a rare character as two halves, which ruamel leaves apart.
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
         elif not isinstance(node, MappingNode):
             nodes += ((child, depth + 1) for child in node.value)
         elif all(isinstance(key, ScalarNode) for key, _ in node.value):

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from proofmark.components.data.dataset import Dataset
     from proofmark.components.subject import Subject
 
+MOST_CONDITIONS = 2000
 Export = Literal["onnx", "torch", "registry"]
 
 
@@ -76,7 +77,7 @@ class Spec(Settings):
     train: Trainers = ()
     exports: Annotated[tuple[Annotated[Export, AnyCase], ...], OneOrMany] = get_args(Export)
     """What `improve` makes of its model. The ONNX file is always made, since it is what is measured."""
-    requirements: tuple[Requirement, ...] = ()
+    requirements: Annotated[tuple[Requirement, ...], Field(max_length=1000)] = ()
     dossier: DossierSettings = DossierSettings()
     debiai: DebiaiSettings | None = None
     audit: AuditSettings = AuditSettings()
@@ -95,6 +96,8 @@ class Spec(Settings):
 
     def _faults(self) -> Iterator[str]:
         planned = list(self._planned())
+        if len(planned) > MOST_CONDITIONS:
+            yield f"it asks for more than {MOST_CONDITIONS:,} conditions, which is the limit. Split it"
         taken = {
             "clean",
             "worst",

@@ -56,4 +56,5 @@ def _explain(error: ErrorDetails) -> str:
         "model_type": "expected keys and values",
     }
     message = plain.get(error["type"], error["msg"].removeprefix("Value error, "))
-    return f"{where}: {message}" if where else message
+    text = f"{where}: {message}" if where else message
+    return text if len(text) <= 1500 else f"{text[:300]} … {text[-300:]}"

@@ -49,7 +49,7 @@ class DossierSettings(Settings):
     """Where the samples come from, and how they were kept out of training."""
     recorded_by: str | None = None
     """Who answers for the records."""
-    must_hold: dict[str, Annotated[Statement, AfterValidator(checked)]] = Field(default_factory=dict)
+    must_hold: Annotated[dict[str, Statement], AfterValidator(checked)] = Field(default_factory=dict)
     """By property: the class that must win, or the good outcome as a formula such as `(> Y_0 Y_1)`."""
     vnnlib_files: NonNegativeInt | None = None
     """How many VNN-LIB files are written for certificates. Unless given, up to 1,000 and about 100 MB."""

@@ -16,16 +16,25 @@ Statement = NonNegativeInt | str
 _OUTPUT = re.compile(r"\bY_(?:0|[1-9][0-9]{0,8})\b")
 
 
-def checked(statement: Statement) -> Statement:
-    if isinstance(statement, str):
+def checked(statements: dict[str, Statement]) -> dict[str, Statement]:
+    effort, search = Effort(), Effort(SEARCH_STEPS)
+    for formula, name in {one: name for name, one in statements.items() if isinstance(one, str)}.items():
         try:
-            violations = Stated(statement).violations
+            violations = _violations(formula, effort)
         except Malformed as error:
-            raise ValueError(f"{error.reason}. Write a class's index, or such as (> Y_0 Y_1)") from None
-        effort = Effort(SEARCH_STEPS)
-        if all(contradictory(case, effort) for case in violations):
-            raise ValueError("this holds for any outputs, so it states nothing")
-    return statement
+            cure = "Write a class's index, or such as (> Y_0 Y_1)"
+            raise ValueError(f"for '{name}', {error.reason}. {cure}") from None
+        if all(contradictory(case, search) for case in violations):
+            raise ValueError(f"the formula for '{name}' holds for any outputs, so it states nothing")
+    return statements
+
+
+def _violations(formula: str, effort: Effort) -> list[Case]:
+    names = set(_OUTPUT.findall(formula))
+    form, end = next_form(formula, 0, effort)
+    if not names or next_form(formula, end, effort)[0] is not None:
+        raise Malformed(0, "expected one formula over the outputs Y_j")
+    return list(map(tuple, Expander(names, effort).alternatives(form, 0, negated=True)))
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,7 @@ class Stated:
 
     @cached_property
     def violations(self) -> list[Case]:
-        effort, names = Effort(), set(_OUTPUT.findall(self.formula))
-        form, end = next_form(self.formula, 0, effort)
-        if not names or next_form(self.formula, end, effort)[0] is not None:
-            raise Malformed(0, "expected one formula over the outputs Y_j")
-        return list(map(tuple, Expander(names, effort).alternatives(form, 0, negated=True)))
+        return _violations(self.formula, Effort())
 
     def is_covered_by(self, boxes: Iterable[list[Case]]) -> bool:
         """Whether every violation is one of each box's cases. No, if that takes too long to show."""

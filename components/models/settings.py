@@ -1,6 +1,7 @@
 """The spec's `model:` section."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -55,7 +56,7 @@ def _name(value: Any) -> Any:
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if repeated := [name for name in set(names) if names.count(name) > 1]:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"'{min(repeated)}' is listed twice")
     return names
 

@@ -88,7 +88,7 @@ def test_a_spec_saved_on_windows(read, encoding):
         ("model: [", "not valid YAML"),
         ("- a", "not a spec"),
         ("a: " + "[" * 5000, "not valid YAML"),
-        ("a: &a [*a, *a]", "expands to more than"),
+        ("a: &a [*a, *a, *a]", "expands to more than"),
         ("# " + "x" * 2**20, "too large"),
     ],
     ids=lambda value: value[:30],

@@ -58,6 +58,11 @@ def test_merges_are_followed_and_a_date_stays_text(read):
     assert (spec.train[0].data.limit, spec.requirements[0].basis) == (200, "2024-05-01")
 
 
+def test_odd_names_stay_as_they_are_meant(read):
+    spec = read('{"name": "\\ud83d\\ude00", "model": {"path": "~old/m.onnx"}}')
+    assert (spec.name, spec.model.path.parts[-2:]) == ("\U0001f600", ("~old", "m.onnx"))
+
+
 def doubling(first, later):
     return f"a0: &a0 {first}\n" + "".join(f"a{n + 1}: &a{n + 1} {later.format(n)}\n" for n in range(18))
 
@@ -65,8 +70,7 @@ def doubling(first, later):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (doubling("[x]", "[*a{0}, *a{0}]"), "expands to more than"),
-        (doubling("{k: 1}", "{{<<: [*a{0}, *a{0}]}}"), "expands to more than"),
+        (doubling("{k: 1}", "{{<<: [*a{0}, *a{0}]}}"), "20 levels deep"),
         (doubling("[x]", "[[[*a{0}]]]"), "20 levels deep"),
         (f"name: &a {'x' * 20_000}\nplugins: [{'*a, ' * 600}]", "expands to more than"),
         ("? [a]\n: 1", "line 1.*a key must be"),
@@ -77,13 +81,17 @@ def doubling(first, later):
         ("attacks: [{eps: 1e308}]", "eps"),
         ("attacks: [{eps: 1/1e999}]", "eps"),
         ("attacks: [{method: pgd, eps: 1, steps: true}]", "steps"),
-        ("data: {path: ~nobody/x.npz}", "data.path"),
-        ("model: {path: ~nobody/x.onnx}", "model.path"),
-        ("x" * 900 + ": 1", "unknown key"),
+        ("model: {path: a/" + "b" * 300 + "}", "model.path: .*too long"),
+        ('name: "\\ud800"', "not valid YAML"),
+        ("%YAML 1.1\n---\nseed: 1" + ":59" * 200, "too long"),
+        ("a: " + "[" * 50, "20 levels deep"),
+        ("requirements: [&r {at_least: 0}" + ", *r" * 1000 + "]", "at most 1000"),
+        ("attacks: [&a {eps: [1, 2, 3]}" + ", *a" * 400 + "]", "2,000 conditions"),
+        ("? " + "x" * 9000 + "\n: 1", "unknown key"),
     ],
     ids=lambda value: value[:24],
 )
 def test_a_bad_spec_names_its_fault(read, text, message):
     with pytest.raises(InputError, match=message) as refusal:
         read(text)
-    assert len(str(refusal.value)) < 900
+    assert len(str(refusal.value)) < 1600

@@ -52,7 +52,7 @@ formulas = st.recursive(
 
 def commands(text):
     stack = [[]]
-    for word in re.findall(r'\|[^|]*\||"[^"]*"|;[^\r\n]*|[()]|[^\s();]+', text.removeprefix("\ufeff")):
+    for word in re.findall(r'\|[^|]*\||"[^"]*"|;[^\r\n]*|[()]|[^\s();|"]+|\S', text.removeprefix("\ufeff")):
         if word == "(":
             stack.append([])
         elif word[0] != ";":
