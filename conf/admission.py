@@ -11,13 +11,14 @@ from proofmark.components.subject import Subject
 from proofmark.components.verification.properties import Instance
 from proofmark.components.verification.questions import Property
 from proofmark.components.verification.vnnlib import read_vnnlib
+from proofmark.conf.fitting import fitted, require_fit, require_groups
 from proofmark.conf.spec import Spec
 from proofmark.conf.training import Materials, start
 
 
 def admit(spec: Spec, subject: Subject, methods: Iterable[Method]) -> list[Choice]:
     """A method that the spec lists is never skipped: if it cannot run, the run stops."""
-    spec.require_fit(subject)
+    require_fit(spec, subject)
     selector, choices = Selector(subject, spec.constraints), []
     for method in methods:
         if refusal := selector.refusal(method):
@@ -30,7 +31,7 @@ def admit_training(spec: Spec, materials: Materials) -> list[Choice]:
     """Each trainer, and all that will measure its model. The network that it starts from stands in for that."""
     if materials.training.labels == "none":
         raise InputError("The training data has no labels. For a table, set train.data.target.")
-    spec.require_groups(materials.test)
+    require_groups(spec, materials.test)
     choices = []
     for trainer in spec.train:
         learner = start(spec, trainer, materials)[0]
@@ -39,7 +40,7 @@ def admit_training(spec: Spec, materials: Materials) -> list[Choice]:
         measures = [*spec.sweeps, *spec.study_methods, *(spec.verifiers if trainer.certifies else ())]
         choices += admit(spec, learner, [trainer, *trainer.augment])
         choices += admit(spec, tested, measures)
-        spec.fitted(tested)
+        fitted(spec, tested)
     return choices
 
 

@@ -2,21 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import Field, ValidationInfo, model_validator
 
 from proofmark.components.assessment.metric import Metric
-from proofmark.components.assessment.metrics import BROUGHT_BY_ATTACKS, GAP, metrics_of
-from proofmark.components.assessment.outputs import output_groups
+from proofmark.components.assessment.metrics import BROUGHT_BY_ATTACKS
 from proofmark.components.assessment.requirements import EVERY_PERTURBATION, Requirement
-from proofmark.components.assessment.subgroups import BY_CLASS, classes_of, groups_of
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.constraints import Constraints
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.dossier.settings import DossierSettings
-from proofmark.components.errors import InputError, suggest
+from proofmark.components.errors import InputError
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation
 from proofmark.components.registry import Method, by_name
@@ -28,10 +25,6 @@ from proofmark.conf.debiai import DebiaiSettings
 from proofmark.conf.plugins import with_plugins
 from proofmark.conf.scale import ScaleSettings
 from proofmark.conf.trainers import Trainers
-
-if TYPE_CHECKING:
-    from proofmark.components.data.dataset import Dataset
-    from proofmark.components.subject import Subject
 
 MOST_CONDITIONS = 2000
 Export = Literal["onnx", "torch", "registry"]
@@ -90,11 +83,12 @@ class Spec(Settings):
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
-        if fault := next(self._faults(), None):
+        if fault := next(self.faults(), None):
             raise ValueError(fault)
         return self
 
-    def _faults(self) -> Iterator[str]:
+    def faults(self) -> Iterator[str]:
+        """Where its sections do not agree with each other."""
         planned = list(self._planned())
         if len(planned) > MOST_CONDITIONS:
             yield f"it asks for more than {MOST_CONDITIONS:,} conditions, which is the limit. Split it"
@@ -188,80 +182,9 @@ class Spec(Settings):
         if flow == "improve" and not self.train:
             raise InputError("The spec has nothing to train: add a 'train' section.")
 
-    def require_fit(self, subject: "Subject") -> None:
-        """Refuse what can only be seen to be wrong once the model and the data are known."""
-        self.constraints.domain(subject.data)
-        measured = metrics_of(subject.problem, self.all_attacks, self.metrics)
-        measured += ("abstention_rate",) * any(getattr(one, "alpha", None) for one in self.certificates)
-        measured += ("stable_pixels",) * bool(self.certificates and subject.problem.kind == "segmentation")
-        for metric in self.metrics:
-            if subject.problem.kind not in metric.needs.problems:
-                raise InputError(f"The metric '{metric.method}' is not for {subject.problem.kind}.")
-            if (
-                metric.method == "accuracy"
-                and getattr(subject.problem, "tolerance", 0) is None
-                and "accuracy" not in subject.problem.metrics
-            ):
-                raise InputError(
-                    f"For {subject.problem.kind}, the metric 'accuracy' needs the spec's tolerance."
-                )
-        for requirement in self.requirements:
-            by_class = requirement.of_classes and requirement.metric == BY_CLASS.get(subject.problem.kind)
-            of_study = any(_reports(one, requirement, measured) for one in self.studies)
-            if not (by_class or of_study or requirement.metric.removesuffix(GAP) in measured):
-                raise InputError(
-                    f"The requirement '{requirement.describe()}' matches nothing. "
-                    f"The metrics are {', '.join(measured)}. List others under `metrics`."
-                )
-        for target in {attack.target for attack in self.all_attacks if attack.target is not None}:
-            classes = (
-                0 if subject.problem.graded else subject.model.scores(subject.data.batch(slice(1)).x).shape[1]
-            )
-            if target >= classes:
-                raise InputError(
-                    f"An attack's target is class {target}, but the model has {classes} classes."
-                )
-
-    def require_groups(self, data: "Dataset") -> None:
-        """Refuse a requirement on a subgroup or class that the data does not have."""
-        for requirement in self.requirements:
-            if not (requirement.by or requirement.group) or "study" in self.kinds_judged_by(requirement):
-                continue
-            groups = [*(classes_of if requirement.of_classes else groups_of)(data), *output_groups(data)]
-            if not any(requirement.is_about(one.by, one.values) for one in groups):
-                alike = [" × ".join(one.values) for one in groups if requirement.divides_by(one.by)]
-                cure = "`by` takes columns of data.groups, `class`, or a forecast's `horizon` or `channel`."
-                hint = suggest(" × ".join(requirement.group), alike) if alike else cure
-                raise InputError(f"The requirement '{requirement.describe()}' matches nothing. {hint}")
-
-    def fitted(self, subject: "Subject") -> Self:
-        """With the presets that suit this data as each perturbation's levels."""
-        from proofmark.components.perturbations.scene import Scene
-        from proofmark.components.perturbations.sweep import bind
-
-        if not self.perturbations:
-            return self
-        scene = Scene(subject.data, self.constraints)
-        spelt_out = tuple(bind(one, subject, self.seed, scene).perturbation for one in self.perturbations)
-        spec = self.model_copy(update={"perturbations": spelt_out})
-        if fault := next(spec._faults(), None):
-            raise InputError(f"With the presets for this data, {fault}.")
-        return spec
-
-    def recording(self, subject: "Subject") -> "Subject":
-        """The subject, whose per-sample table keeps every class's score if a metric or study reads them."""
-        from proofmark.components.problems.classification import Classification
-
-        wanted = any(one.needs_scores for one in self.metrics) or any(
-            one.needs_scores for one in self.studies
-        )
-        if wanted and isinstance(subject.problem, Classification):
-            return replace(subject, problem=replace(subject.problem, keeps_scores=True))
-        return subject
-
     def kinds_judged_by(self, requirement: Requirement) -> set[str]:
         """The kinds of measurement that a requirement bounds."""
-        if any(_reports(study, requirement, tuple(Metric.registered())) for study in self.studies):
+        if any(bounds_study(requirement, study, tuple(Metric.registered())) for study in self.studies):
             return {"study"}
         planned = () if requirement.of_study else (one for one in self._planned() if one.kind != "study")
         return {
@@ -294,7 +217,7 @@ def _disturbs(perturbation: Perturbation) -> bool:
     return perturbation.levels != (0,)
 
 
-def _reports(study: Study, requirement: Requirement, metrics: tuple[str, ...]) -> bool:
+def bounds_study(requirement: Requirement, study: Study, metrics: tuple[str, ...]) -> bool:
     """Whether the requirement bounds a figure of this study, given the spec's `metrics`."""
     reported = (*study.shares, *study.quantities, *(metrics if study.reports_metrics else ()))
     return requirement.metric in reported and requirement.covers(

@@ -20,6 +20,7 @@ from proofmark.components.verification.verifier import Verifier
 from proofmark.components.verification.vnnlib import read_vnnlib
 from proofmark.conf.admission import Properties, admit, admit_training
 from proofmark.conf.companions import no_model
+from proofmark.conf.fitting import fitted, require_groups
 from proofmark.conf.intake import data_of, start_of, subject_of
 from proofmark.conf.spec import Spec
 from proofmark.conf.training import Materials, training_settings
@@ -81,8 +82,8 @@ def _survey(spec: Spec, subject: Subject, findings: Findings, materials: Materia
         findings.warnings.append(materials.warning)
     try:
         admit(spec, subject, [*spec.sweeps, *spec.study_methods, *spec.verifiers])
-        spec.require_groups(subject.data)
-        spec.fitted(subject)
+        require_groups(spec, subject.data)
+        fitted(spec, subject)
         if materials:
             admit_training(spec, materials)
     except InputError as refusal:

@@ -13,6 +13,7 @@ from proofmark.components.registry import Method
 from proofmark.components.selection import Choice
 from proofmark.components.subject import Subject
 from proofmark.conf.admission import admit
+from proofmark.conf.fitting import recording
 from proofmark.conf.intake import data_of, subject_of
 from proofmark.conf.spec import Spec
 from proofmark.conf.suite import with_default_suite
@@ -65,7 +66,7 @@ def check_format(run: Run, source: Source, data: Dataset) -> Subject:
 def checked(run: Run, spec: Spec, source: Source, data: Dataset) -> tuple[Subject, Findings]:
     """The format check, remembered as `open_file` remembers a model."""
     subject, findings = subject_of(spec, source, data)
-    subject = spec.recording(subject)
+    subject = recording(spec, subject)
     run.origins.add_subject(subject, spec, source, data)
     return subject, findings
 

@@ -9,6 +9,7 @@ from proofmark.components.attacks.worst import worst_cases
 from proofmark.components.condition import Condition
 from proofmark.components.perturbations.sweep import mark_first_failures
 from proofmark.components.subject import Subject
+from proofmark.conf.fitting import fitted, recording, require_groups
 from proofmark.conf.jobs.sweeps import AttackShard, PerturbationShard, Shard
 from proofmark.tasks.dispatch import Batch, dispatched, expects_gpu
 from proofmark.tasks.run import Run
@@ -32,9 +33,9 @@ def perturbation_sweep(batch: Batch, title: str, shards: Sequence[Shard]) -> lis
 
 def sweep_all(run: Run, subject: Subject) -> list[Condition]:
     """The clean data, every attack with their worst case, and every perturbation: a task each."""
-    run.spec.require_groups(subject.data)
-    run.spec = run.spec.fitted(subject)
-    subject = subject if run.origins.of(subject) else run.spec.recording(subject)
+    require_groups(run.spec, subject.data)
+    run.spec = fitted(run.spec, subject)
+    subject = subject if run.origins.of(subject) else recording(run.spec, subject)
     for_gpu = expects_gpu(run)
     attacks = [AttackShard.of(attack, subject, for_gpu) for attack in run.spec.all_attacks]
     perturbations = [PerturbationShard.of(entry, subject) for entry in run.spec.perturbations or ()]

@@ -18,6 +18,7 @@ from proofmark.components.perturbations.sweep import sweep_perturbation
 from proofmark.components.reporting.hashes import hash_files
 from proofmark.components.reporting.result import Result, write_result
 from proofmark.components.verification.properties import check_property
+from proofmark.conf.fitting import recording
 from proofmark.conf.intake import data_of, subject_of
 from proofmark.conf.spec_file import load_spec, save_spec
 from proofmark.tasks.dossier import write_dossier
@@ -69,7 +70,7 @@ def make_run(content, folder, answers=lambda records: records, trust_code=False)
     if spec.data.path:
         subject, result.findings = subject_of(spec, source, data_of(spec, spec.data, source))
         result.inputs += hash_files("data", subject.data.files)
-        conditions = _conditions(spec, spec.recording(subject))
+        conditions = _conditions(spec, recording(spec, subject))
     records = answers([check_property(one, source.onnx(), source.run) for one in spec.properties])
     write_dossier.fn(run, [(one, source) for one in spec.properties], records, subject, conditions)
     assess.fn(run, subject, conditions, ("attack", "perturbation", "certificate"))

@@ -17,6 +17,7 @@ from proofmark.components.perturbations.sweep import sweep_perturbation
 from proofmark.components.reporting.material import Material
 from proofmark.components.reporting.report import write_report
 from proofmark.components.reporting.result import Result
+from proofmark.conf.fitting import fitted
 from proofmark.conf.spec_file import load_spec
 from proofmark.tasks.reporting import assess, plan_of
 
@@ -25,7 +26,7 @@ KINDS = ("attack", "perturbation", "certificate")
 
 def measured(folder, subject, spec=None, kinds=KINDS, **content):
     """What the flows hand to the report, without Prefect or MLflow."""
-    spec = (spec or load_spec(content)).fitted(subject)
+    spec = fitted(spec or load_spec(content), subject)
     domain, clean = spec.constraints.domain(subject.data), run_clean(subject)
     attacked = [
         one for attack in spec.all_attacks for one in sweep_attack(attack, subject, domain, spec.seed)

@@ -15,9 +15,9 @@ def check_bracket(attacked: Path, verified: Path) -> None:
         .groupby(["index", "norm"])["distance"]
         .min()
     )
-    # A smoothing certificate is about another model than the one that was attacked.
-    formal = (proofs["kind"] == "certificate") & (proofs["method"] != "smoothing")
-    proven = proofs[formal & proofs["correct"]].groupby(["index", "norm"])["level"].max()
+    # A probabilistic certificate has no verdict: it is about another model than the one that was attacked.
+    formal = (proofs["kind"] == "certificate") & (proofs.get("verdict") == "proven")
+    proven = proofs[formal].groupby(["index", "norm"])["level"].max()
     conflicts = (broken - proven).loc[lambda gap: gap <= 0]
     if len(conflicts):
         raise SoundnessError(f"These samples are both proven and broken: {list(conflicts.index)}")

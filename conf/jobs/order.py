@@ -14,6 +14,7 @@ from proofmark.components.errors import InputError
 from proofmark.components.models.load import open_model
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.plugins import is_trusted
+from proofmark.conf.fitting import recording
 from proofmark.conf.intake import data_of, subject_of
 from proofmark.conf.jobs.code import local_code, shared_code
 from proofmark.conf.jobs.files import Bundle, digest_of, portable
@@ -138,7 +139,7 @@ class _Kitchen:
             made = data_of(self.spec(recipe.spec), data, parts.get("source"), like=parts.get("like"))
         else:
             spec = self.spec(recipe.spec)
-            made = spec.recording(subject_of(spec, parts["source"], parts["data"])[0])
+            made = recording(spec, subject_of(spec, parts["source"], parts["data"])[0])
         if recipe.check != (outline(made) if recipe.makes == "subject" else Bundle(made.files).digest):
             raise InputError(
                 f"A worker found another {'model' if recipe.makes == 'model' else 'data set'} than the run "

@@ -12,6 +12,7 @@ import proofmark
 from proofmark import InputError
 from proofmark.components import registry
 from proofmark.components.plugins import trusting
+from proofmark.conf.fitting import fitted, require_fit, require_groups
 from proofmark.conf.spec_file import load_spec
 from proofmark.conf.suite import with_default_suite
 from proofmark.tasks.tracking import tracking_uri
@@ -175,9 +176,9 @@ def test_code_runs_only_on_trust_and_cannot_replace_a_built_in(tmp_path):
 def test_a_bad_spec_names_its_fault(spec, message):
     subject = subject_for(threshold, FIVE_X, FIVE_Y, groups={"site": np.array(["north"] * 5)})
     with pytest.raises(InputError, match=message):
-        loaded = load_spec(spec).fitted(subject)
-        loaded.require_fit(subject)
-        loaded.require_groups(subject.data)
+        loaded = fitted(load_spec(spec), subject)
+        require_fit(loaded, subject)
+        require_groups(loaded, subject.data)
 
 
 @pytest.mark.parametrize(
@@ -194,5 +195,5 @@ def test_a_bad_spec_names_its_fault(spec, message):
 )
 def test_the_default_suite_suits_the_data(x, expected, absent):
     subject = subject_for(small_convnet() if x.ndim == 4 else lambda x: x.flatten(1), x)
-    chosen = {one.method for one in with_default_suite(load_spec({}), subject).fitted(subject).perturbations}
+    chosen = {one.method for one in fitted(with_default_suite(load_spec({}), subject), subject).perturbations}
     assert expected <= chosen and not absent & chosen

@@ -18,6 +18,7 @@ from proofmark.components.errors import InputError
 from proofmark.components.intake.forecasts import in_forecast_shape
 from proofmark.components.threat import Domain, Threat
 from proofmark.components.verification.certificates import certify
+from proofmark.conf.fitting import require_groups
 
 ERRORS = [named("mae"), named("rmse")]
 EPS = 0.25
@@ -68,7 +69,7 @@ def test_requirements_on_a_horizon(ramps):
         spec, subject, _ = opened(
             Function(last_value), requirements=[{"metric": "mae", **requirement}], **content
         )
-        spec.require_groups(subject.data)
+        require_groups(spec, subject.data)
         return spec.requirements[0].judge(by_output([run_clean(subject)], subject.data, ERRORS)).verdict
 
     assert (

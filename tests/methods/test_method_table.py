@@ -24,6 +24,7 @@ from proofmark.components.settings import PLAIN_PROBLEMS
 from proofmark.components.studies.bench import Bench
 from proofmark.components.training.course import Course
 from proofmark.conf.companions import other_data, other_subject
+from proofmark.conf.fitting import recording, require_fit
 from proofmark.conf.intake import data_of, subject_of
 from proofmark.conf.method_table import FAMILIES, built_in, method_table, setups_for, yes_cells
 from proofmark.conf.spec_file import load_spec
@@ -158,8 +159,8 @@ def planned(case, samples=None, **sections):
     """The spec with these sections, and its subject. Method selection must accept what the spec lists."""
     with trusting(True):
         spec = load_spec(case.content | sections)
-    subject = spec.recording(case.subject)
-    spec.require_fit(subject)
+    subject = recording(spec, case.subject)
+    require_fit(spec, subject)
     selector = Selector(subject, spec.constraints)
     for method in (*spec.sweeps, *spec.study_methods, *(one.verifier for one in spec.certificates)):
         assert selector.refusal(method) is None

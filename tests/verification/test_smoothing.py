@@ -13,7 +13,7 @@ from scipy.stats import binom, norm
 from proofmark.components.assessment.bracket import check_bracket
 from proofmark.components.assessment.metrics import measure
 from proofmark.components.assessment.requirements import Requirement
-from proofmark.components.errors import Unsupported
+from proofmark.components.errors import SoundnessError, Unsupported
 from proofmark.components.problems.regression import Regression
 from proofmark.components.threat import Domain
 from proofmark.components.verification.questions import Certificate, Property
@@ -109,9 +109,13 @@ def test_a_certificate_meets_only_a_requirement_that_names_it_and_stays_out_of_t
     assert named.verdict == "meets" and "smoothed model" in named.reason
     shared = {"index": 0, "norm": "l2", "level": 0.1, "distance": 0.05}
     rows = [{"kind": "attack", "method": "pgd", "correct": False}]
-    rows += [{"kind": "certificate", "method": "smoothing", "correct": True}]
+    rows += [{"kind": "certificate", "method": "a_plugin", "correct": True}]
     pd.DataFrame([row | shared for row in rows]).to_parquet(tmp_path / "samples.parquet")
     check_bracket(tmp_path, tmp_path)
+    rows[1]["verdict"] = "proven"
+    pd.DataFrame([row | shared for row in rows]).to_parquet(tmp_path / "samples.parquet")
+    with pytest.raises(SoundnessError):
+        check_bracket(tmp_path, tmp_path)
 
 
 @pytest.mark.parametrize("share", [0.5, 0.8413, 0.99])
