@@ -107,6 +107,8 @@ class Disturbance:
             grid = domain.grid.float()
             made = torch.where(grid > 0, x + ((made - x) / grid).round() * grid, made)
         lower, upper = (torch.as_tensor(end).float() for end in (domain.lower, domain.upper))
+        if lower.isinf().all() and upper.isinf().all():
+            return made
         # A value that was outside the range already is not repaired.
         return made.clamp(lower.minimum(x), upper.maximum(x))
 

@@ -10,8 +10,6 @@ from torch import Tensor
 from proofmark.components.perturbations.kernels import compiled
 
 _TAPS_AT_ONCE = 5
-_COST_OF_SUMS = 15
-"""In taps."""
 _TILE = 2048
 _U = np.uint64
 
@@ -40,34 +38,29 @@ def convolve(x: Tensor, kernels: Sequence[np.ndarray]) -> Tensor:
     """With each of these symmetric kernels of odd sides in turn."""
     if not x.is_cpu:
         return convolve_in_torch(x, kernels)
-    rows, columns = _padding(x, kernels)
-    # On running sums down the columns, a flat kernel such as a disk needs only the taps at its edge.
-    edge = -np.diff(kernels[0], axis=0, prepend=0, append=0)
-    summed = bool(np.count_nonzero(edge) + _COST_OF_SUMS < np.count_nonzero(kernels[0]))
+    rows, columns = padding(x, kernels)
     offsets, weights, ends = [], [], [0]
-    for kernel in (edge if summed else kernels[0], *kernels[1:]):
+    for kernel in kernels:
         down, across = kernel.nonzero()
         spare = (0, -len(down) % _TAPS_AT_ONCE)
         offsets.append(np.pad(down * len(columns) + across, spare))
         weights.append(np.pad(kernel[down, across], spare).astype(np.float32))
         ends.append(ends[-1] + len(offsets[-1]))
     planes = x.reshape(-1, *x.shape[2:]).contiguous().numpy()
-    made = _filter(
-        planes, rows, columns, np.concatenate(offsets), np.concatenate(weights), np.array(ends), summed
-    )
+    made = _filter(planes, rows, columns, np.concatenate(offsets), np.concatenate(weights), np.array(ends))
     return torch.from_numpy(made).view(x.shape)
 
 
 def convolve_in_torch(x: Tensor, kernels: Sequence[np.ndarray]) -> Tensor:
     """The same on any device."""
-    rows, columns = (torch.from_numpy(each).to(x.device) for each in _padding(x, kernels))
+    rows, columns = (torch.from_numpy(each).to(x.device) for each in padding(x, kernels))
     planes = x[..., rows[:, None], columns].flatten(0, 1)[:, None]
     for kernel in kernels:
         planes = torch.nn.functional.conv2d(planes, torch.tensor(kernel[None, None]).to(x))
     return planes.view(x.shape)
 
 
-def _padding(x: Tensor, kernels: Sequence[np.ndarray]) -> list[np.ndarray]:
+def padding(x: Tensor, kernels: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Which rows and which columns make up the padded image."""
     reaches = [sum(kernel.shape[axis] // 2 for kernel in kernels) for axis in (0, 1)]
     return [
@@ -83,20 +76,17 @@ def _filter(
     offsets: np.ndarray,
     weights: np.ndarray,
     ends: np.ndarray,
-    summed: bool,
 ) -> np.ndarray:
     """A padded plane is one long row, in which each tap is an offset: loops stay long even for small images.
 
     Indices are unsigned throughout, since a possibly negative one stops vectorisation.
     """
     made, (height, width), stride = np.empty_like(planes), planes.shape[1:], len(columns)
-    room = (len(rows) + 1) * stride
+    room = len(rows) * stride
     source, target = np.zeros(room, np.float32), np.zeros(room, np.float32)
     for plane in range(len(planes)):
-        length = (len(rows) + summed) * stride
-        _pad(planes[plane], rows, columns, source[summed * stride :])
-        if summed:
-            _sum_down(source[:length].reshape(-1, stride))
+        length = room
+        _pad(planes[plane], rows, columns, source)
         for stage in range(len(ends) - 1):
             taps = slice(ends[stage], ends[stage + 1])
             length -= offsets[taps].max()
@@ -120,16 +110,6 @@ def _pad(plane: np.ndarray, rows: np.ndarray, columns: np.ndarray, padded: np.nd
         column = edge if edge < reach else edge + width
         for row in range(len(rows)):
             padded[_U(row * stride + column)] = padded[_U(row * stride + reach + columns[column])]
-
-
-@compiled
-def _sum_down(plane: np.ndarray) -> None:
-    """In place, below a first row of zeros."""
-    plane[0] = 0
-    for row in range(1, len(plane)):
-        above, line = plane[row - 1], plane[row]
-        for column in range(len(line)):
-            line[column] += above[column]
 
 
 @compiled

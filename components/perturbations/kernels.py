@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 
 compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-_inlined = njit(inline="always", error_model="numpy", fastmath={"contract"})
+inlined = njit(inline="always", error_model="numpy", fastmath={"contract"})
 _F, _U = np.float32, np.uint32
 
 # The inverse error function's centre and tails, from Giles (2012), "Approximating the erfinv function".
@@ -21,7 +21,7 @@ _SMALL_RATE, _TERMS, _NEGLIGIBLE = _F(8), 28, _F(1e-8)
 _TILE = 1024
 
 
-@_inlined
+@inlined
 def _mix(value: np.uint32) -> np.uint32:
     """MurmurHash3's finaliser. The casts keep numba from widening to 64 bits, which halves the speed."""
     value = _U(_U(value ^ (value >> _U(16))) * _U(0x85EBCA6B))
@@ -29,19 +29,19 @@ def _mix(value: np.uint32) -> np.uint32:
     return _U(value ^ (value >> _U(16)))
 
 
-@_inlined
+@inlined
 def _share(first: np.uint32, second: np.uint32, place: int) -> np.float32:
     bits = _mix(_U(_mix(_U(_U(place) + first)) ^ second))
     return (_F(np.int32(bits >> _U(9))) + _F(0.5)) * _F(1 / 8388608)
 
 
-@_inlined
+@inlined
 def _polynomial(c: np.ndarray, x: np.float32) -> np.float32:
     high = (((c[0] * x + c[1]) * x + c[2]) * x + c[3]) * x + c[4]
     return (((high * x + c[5]) * x + c[6]) * x + c[7]) * x + c[8]
 
 
-@_inlined
+@inlined
 def _log(value: np.float32) -> np.float32:
     bits = _F(value).view(np.int32)
     exponent = np.int32(bits - np.int32(0x3F3504F3)) >> np.int32(23)  # Leaves a mantissa about 1.
@@ -52,7 +52,7 @@ def _log(value: np.float32) -> np.float32:
     return _F(np.int32(exponent)) * _F(0.6931471806) + ratio * series
 
 
-@_inlined
+@inlined
 def _normal_quantile(share: np.float32) -> np.float32:
     depth = -_log(_F(4) * share * (_F(1) - share))
     centre, tails = _polynomial(_CENTRE, depth - _F(2.5)), _polynomial(_TAILS, np.sqrt(abs(depth)) - _F(3))
@@ -74,10 +74,9 @@ def uniform(keys: np.ndarray, count: int) -> np.ndarray:
 def normal(keys: np.ndarray, count: int, deviation: float) -> np.ndarray:
     """The normal quantiles of what `uniform` gives."""
     values, scale = uniform(keys, count), _F(deviation)
-    for row in range(len(keys)):
-        out = values[row]
-        for place in range(count):
-            out[place] = _normal_quantile(out[place]) * scale
+    flat = values.reshape(-1)  # A table's rows are too short for a vectorised loop each.
+    for place in range(len(flat)):
+        flat[place] = _normal_quantile(flat[place]) * scale
     return values
 
 
@@ -131,7 +130,7 @@ def _add_up(rate: np.ndarray, left: np.ndarray, term: np.ndarray, summed: np.nda
             left[place], term[place] = rest - (one + two + three), three * mean * third if alive else _F(0)
 
 
-@_inlined
+@inlined
 def _expand(mean: np.float32, w: np.float32) -> np.float32:
     """For large rates: the expansion about the normal quantile in Giles (2016), Algorithm 955."""
     root, square = np.sqrt(max(mean, _F(1))), w * w

@@ -1,16 +1,20 @@
 """Perturbations on inputs whose result can be worked out by hand."""
 
+from io import BytesIO
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import ndimage, stats
 
 from proofmark.components.constraints import Constraints
 from proofmark.components.data.dataset import Dataset, Feature
 from proofmark.components.errors import InputError
 from proofmark.components.perturbations import filters, warping
+from proofmark.components.perturbations.disks import defocus
 from proofmark.components.perturbations.disturbance import Disturbance
 from proofmark.components.perturbations.draws import Draws
 from proofmark.components.perturbations.perturbation import Perturbation
@@ -93,6 +97,9 @@ def test_the_compiled_filter_agrees_with_the_one_for_other_devices(height, width
     torch.testing.assert_close(
         filters.convolve(x, kernels), filters.convolve_in_torch(x, kernels), atol=2e-5, rtol=0
     )
+    taps = filters.gaussian_taps(0.5, reach=1)
+    expected = filters.convolve_in_torch(x, [kernels[0], taps.T, taps])
+    torch.testing.assert_close(defocus(x, radius, taps), expected, atol=2e-5, rtol=0)
 
 
 @given(
@@ -197,15 +204,16 @@ def test_brightness_adds_to_the_hsv_value_and_saturates():
     assert disturbed([[[[250]]]], "brightness", 10 / 255, ends=(0, 255)) == 255
 
 
-def test_jpeg_is_the_codec_at_that_quality():
-    from io import BytesIO
-
-    from PIL import Image
-
-    pixels, file = (PICTURES[0] * 255).astype(np.uint8), BytesIO()
-    Image.fromarray(pixels.transpose(1, 2, 0)).save(file, "JPEG", quality=25)
-    made = disturbed(pixels[None], "jpeg", 75, ends=(0, 255))[0].transpose(1, 2, 0)
-    assert np.abs(made - np.asarray(Image.open(file))).mean() < 1
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("size", [(32, 32), (17, 23), (18, 34), (9, 5), (8, 3), (1, 1), (70, 130)])
+def test_jpeg_gives_the_very_pixels_of_the_codec(channels, size):
+    noise = np.random.default_rng(0).integers(256, size=(channels, *size))
+    images = np.array([noise, noise // 128 * 255, np.sort(noise), np.full_like(noise, 77)], np.uint8)
+    for quality in (1, 7, 25, 50, 80, 99):
+        for image, made in zip(images, disturbed(images, "jpeg", 100 - quality, ends=(0, 255)), strict=True):
+            stored = image[0] if channels == 1 else image.transpose(1, 2, 0)
+            Image.fromarray(stored).save(file := BytesIO(), "JPEG", quality=quality)
+            np.testing.assert_allclose(made, np.atleast_3d(Image.open(file)).transpose(2, 0, 1), atol=1e-3)
 
 
 @pytest.mark.parametrize("method", ["snow", "rain"])

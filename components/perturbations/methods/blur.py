@@ -45,11 +45,12 @@ class DefocusBlur(Blur):
     method: str = "defocus_blur"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        from proofmark.components.perturbations.filters import convolve, disk, gaussian_taps
+        from proofmark.components.perturbations.disks import defocus
+        from proofmark.components.perturbations.filters import gaussian_taps
 
         # Below a radius of 1 the disk is a single pixel, and only the smoothing acts.
         smoothing = gaussian_taps(min(level + 0.1, 0.6) if level < 1 else 0.5, reach=1)
-        return convolve(x, [disk(level), smoothing.T, smoothing])
+        return defocus(x, level, smoothing)
 
 
 class MotionBlur(Blur):

@@ -76,7 +76,7 @@ class Desaturation(Photometric):
 
 
 class Jpeg(Photometric):
-    """Compression by the real codec. The level is 100 − quality."""
+    """Compression, with the pixels that libjpeg gives. The level is 100 − quality."""
 
     presets: ClassVar[Presets] = (75, 82, 85, 90, 93)
     small_presets: ClassVar[Presets] = (20, 35, 42, 50, 60)
@@ -85,10 +85,7 @@ class Jpeg(Photometric):
     method: str = "jpeg"
 
     def apply(self, x: Tensor, level: float, draws: Draws, scene: Scene) -> Tensor:
-        from torchvision.io import decode_jpeg, encode_jpeg
+        from proofmark.components.perturbations.jpeg import compress
 
-        pixels = x.new_tensor(0.5).add(scene.to_unit(x), alpha=255).byte().cpu()
-        # Any other number of channels is compressed as so many grey images.
-        images = pixels if x.shape[1] == 3 else pixels.reshape(-1, 1, *x.shape[2:])
-        decoded = torch.stack(decode_jpeg(encode_jpeg(list(images), round(100 - level))))
-        return scene.from_unit(decoded.to(x).reshape(x.shape).div_(255))
+        made = compress(scene.to_unit(x).cpu().contiguous().numpy(), round(100 - level))
+        return scene.from_unit(torch.from_numpy(made).to(x))
