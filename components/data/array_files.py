@@ -2,7 +2,7 @@
 
 import shutil
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -18,6 +18,7 @@ from proofmark.components.models.guards import blamed, listed, refuse_past
 
 _MAPPED_ROWS = 32
 _CACHE_BYTES = 2**31
+_HELD_VALUES = 2**22
 
 
 class Rows(Protocol):
@@ -77,6 +78,16 @@ class Stacked:
 
 def scratch_file() -> IO[bytes]:
     return TemporaryFile()
+
+
+def from_blocks(blocks: Iterable[np.ndarray], shape: tuple[int, ...]) -> Rows:
+    """Float32 rows, which stay in memory only if they are few."""
+    if prod(shape) <= _HELD_VALUES:
+        return np.concatenate([*blocks])
+    file = scratch_file()
+    file.writelines(block.data for block in blocks)
+    file.flush()
+    return DiskArray(file, shape, np.dtype(np.float32))
 
 
 def cached(

@@ -1,6 +1,6 @@
 """A table's columns as the numbers that a model takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import prod
 from operator import attrgetter
@@ -10,15 +10,18 @@ import numpy as np
 import pandas as pd
 
 from proofmark.components.data import limits
-from proofmark.components.data.dataset import Feature
+from proofmark.components.data.array_files import Rows, from_blocks
+from proofmark.components.data.dataset import BATCH_VALUES, Feature
+from proofmark.components.data.labels import folded
 from proofmark.components.data.request import Request
-from proofmark.components.data.table import Table, folded, simplified
+from proofmark.components.data.scratch import Kept, kept
+from proofmark.components.data.table import Table, simplified
 from proofmark.components.errors import InputError
 from proofmark.components.models.guards import listed, refuse_past
 
 
 class Encoded(NamedTuple):
-    x: np.ndarray
+    x: Rows
     features: tuple[Feature, ...]
     complete: np.ndarray
     """Whether each row had all of its numbers."""
@@ -37,16 +40,29 @@ def encode(table: Table, columns: Sequence[str], request: Request) -> Encoded:
     for name, members in groupby(features, attrgetter("column")):
         column, group = table.column(name), list(members)
         if group[0].categories:
-            parts.append(_categories(table, column, group, notes))
+            parts.append((group, kept(_codes(table, column, group, notes))))
             continue
         values = table.numbers(column)
         if (missing := np.isnan(values)).any():
             notes += _missing_note(table, column, missing, group[0], request.settings.missing)
-        parts.append(np.where(missing, group[0].fill or 0.0, values)[:, None])
+        parts.append((group, kept(np.where(missing, group[0].fill or 0, values.astype(np.float32)))))
         complete &= ~missing
     if not known:
         notes += _assumptions(features, request)
-    return Encoded(np.concatenate(parts, 1, dtype=np.float32), features, complete, notes)
+    shape = len(table), len(features)
+    return Encoded(from_blocks(_rows(parts, *shape), shape), features, complete, notes)
+
+
+def _rows(columns: list[tuple[list[Feature], Kept]], count: int, width: int) -> Iterator[np.ndarray]:
+    step = max(1, BATCH_VALUES // width)
+    for start in range(0, count, step):
+        block = []
+        for group, column in columns:
+            values = column[start : start + step].astype(np.float32)
+            block.append(
+                values == np.arange(len(group))[:, None] if group[0].kind == "one_hot" else values[None]
+            )
+        yield np.concatenate(block, dtype=np.float32).T.copy()
 
 
 def describe(features: Sequence[Feature]) -> dict[str, str]:
@@ -82,23 +98,23 @@ def _plan(table: Table, columns: Sequence[str], request: Request) -> tuple[Featu
 
 def _number(table: Table, column: str, continuous: bool) -> Feature:
     values = table.numbers(column)
-    values = np.sort(values[~np.isnan(values)])
+    values = values[~np.isnan(values)]
     if not len(values):
         raise InputError(f"The column '{column}' is empty. List it in data.drop.")
-    whole = not continuous and bool((values % 1 == 0).all())
+    whole = not continuous and bool((values == values.round()).all())
     median = float(np.median(values))
     return Feature(column, column, "integer" if whole else "number", fill=round(median) if whole else median)
 
 
 def _category_names(table: Table, column: str, request: Request) -> tuple[str, ...]:
-    names = (
-        np.unique(table.values(column)) if not request.signature.columns else np.unique(table.names(column))
-    )
-    cure = "If it is no input, list it in data.drop."
+    vocabulary, cure = request.signature.vocabulary, "If it is no input, list it in data.drop."
+    names = np.sort(pd.unique(table.names(column) if request.signature.columns else table.values(column)))
+    if request.signature.columns:  # The model may tell apart what we take for one name.
+        names = np.union1d(names, [each for each in table.spellings(column).texts if each in vocabulary])
     refuse_past(len(names), limits.CATEGORIES, f"categories in the column '{column}'", cure)
-    vocabulary = request.signature.vocabulary
     spelling = {folded(word): word for word in sorted(vocabulary)}
-    return tuple(name if name in vocabulary else spelling.get(folded(name), name) for name in map(str, names))
+    known = (name if name in vocabulary else spelling.get(folded(name), name) for name in map(str, names))
+    return tuple(dict.fromkeys(known))
 
 
 def _as_codes(features: Sequence[Feature], request: Request) -> bool:
@@ -124,20 +140,26 @@ def _one_hot(features: Sequence[Feature]) -> list[Feature]:
     return [feature for group in spread for feature in group]
 
 
-def _categories(table: Table, column: str, group: list[Feature], notes: list[str]) -> np.ndarray:
+def _codes(table: Table, column: str, group: list[Feature], notes: list[str]) -> np.ndarray:
+    """Each row's category, or −1."""
     names = [name for feature in group for name in feature.categories]
     code = {folded(name): index for index, name in enumerate(names)}
     code |= {name: index for index, name in enumerate(names)}
-    spellings = zip(table.text(column), map(str, table.values(column)), strict=True)
-    codes = np.array(
-        [code.get(cell, code.get(value, code.get(folded(cell), -1))) for cell, value in spellings]
+    values, spellings = table.values(column), table.spellings(column)
+    ways = zip(
+        spellings.texts, map(str, values[np.unique(spellings.codes, return_index=True)[1]]), strict=True
+    )
+    codes = spellings.by_row(
+        np.array(
+            [code.get(cell, code.get(value, code.get(folded(cell), -1))) for cell, value in ways], np.int32
+        )
     )
     if (unknown := codes < 0).any():
         refusal = table.refusal(column, unknown, f"is not one of its categories ({listed(names, 6)}).")
         if group[0].kind == "category":
             raise refusal
         notes.append(f"{refusal} In {unknown.sum():,} such row(s), none of them is set.")
-    return codes[:, None] if group[0].kind == "category" else codes[:, None] == np.arange(len(names))
+    return codes
 
 
 def _missing_note(table: Table, column: str, missing: np.ndarray, feature: Feature, policy: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Labels in any form, and which of a model's outputs each stands for."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,12 @@ from proofmark.components.settings import ProblemKind
 MANY_LABELS = 20
 """Up to this many different whole numbers may be classes or values. More are values, where both fit."""
 _WHOLE = re.compile(r"-?\d{1,18}")
+
+
+def folded(name: str) -> str:
+    """A name without the differences that do not make it another: case, spacing, and a closing full stop."""
+    words = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return words.removesuffix(".").rstrip() or words
 
 
 def encode_labels(data: Dataset, problem: ProblemKind | None) -> Dataset:
@@ -84,10 +91,10 @@ def match_outputs(data: Dataset, outputs: int, names: tuple[str, ...]) -> Datase
 
 
 def by_names(labels: Sequence[str], names: tuple[str, ...]) -> list[int]:
-    """The index of each label among a model's classes, or −1. Case does not matter."""
-    known = {name.casefold(): index for index, name in enumerate(names)}
+    """The index of each label among a model's classes, or −1, however it is spelt."""
+    known = {folded(name): index for index, name in enumerate(names)}
     known |= {name: index for index, name in enumerate(names)}
-    return [known.get(label, known.get(label.casefold(), -1)) for label in labels]
+    return [known.get(label, known.get(folded(label), -1)) for label in labels]
 
 
 def _output_of_each(data: Dataset, outputs: int, names: tuple[str, ...]) -> tuple[list[int], str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from proofmark.components.data.cells import Spellings
 from proofmark.components.data.dataset import Dataset, Structure, Target
 from proofmark.components.data.encoding import describe, encode
 from proofmark.components.data.images import IMAGE_SUFFIXES, from_image_files
@@ -62,12 +63,16 @@ def _targets(table: Table, columns: list[str], settings: DataSettings) -> tuple[
     for column in columns:
         numeric = column not in categorical and table.holds_numbers(column, quantities=False)
         values = table.numbers(column) if numeric else table.names(column)
-        missing = np.isnan(values) if numeric else np.isin(np.char.lower(values.astype(str)), _NO_LABEL)
+        missing = np.isnan(values) if numeric else _lacks_label(table.spellings(column))
         if missing.any() and settings.missing != "drop":
             raise table.refusal(column, missing, "is a missing target. Fill it, or set data.missing: drop.")
         found.append(values)
         present &= ~missing
     return np.stack(found, 1) if found else np.zeros(len(table), np.int64), present
+
+
+def _lacks_label(spellings: Spellings) -> np.ndarray:
+    return spellings.by_row(spellings.texts.str.lower().isin(_NO_LABEL))
 
 
 def _rows(table: Table, targets: list[str], request: Request) -> tuple[Dataset, np.ndarray]:
@@ -91,13 +96,18 @@ def _rows(table: Table, targets: list[str], request: Request) -> tuple[Dataset, 
     if kind == "image":
         raise InputError("data.kind is image, but no column holds paths of images. Name it in data.image.")
     data = Dataset(
-        "table", x.shape[1:], np.arange(len(x)), np.zeros(len(x)), x.__getitem__, warnings=tuple(notes)
+        "table",
+        x.shape[1:],
+        np.arange(len(table)),
+        np.zeros(len(table)),
+        x.__getitem__,
+        warnings=tuple(notes),
     )
     if kind == "table" or settings.window:
         return replace(data, features=features, facts=describe(features)), complete
     if text := [each.column for each in features if each.categories]:
         raise InputError(f"Each row is read as a series, but '{text[0]}' holds text. List it in data.drop.")
-    return replace(data, kind="series", shape=(1, x.shape[1]), read=x[:, None].__getitem__), complete
+    return replace(data, kind="series", shape=(1, x.shape[1]), read=lambda rows: x[rows][:, None]), complete
 
 
 def _image_column(table: Table, targets: list[str], settings: DataSettings) -> str | None:
@@ -109,7 +119,7 @@ def _image_column(table: Table, targets: list[str], settings: DataSettings) -> s
         for each in table.columns
         if each not in others and (each in settings.features or not settings.features)
     ]
-    found = [each for each in columns if table.text(each)[0].lower().endswith(IMAGE_SUFFIXES)]
+    found = [each for each in columns if table.first(each).lower().endswith(IMAGE_SUFFIXES)]
     if len(found) > 1:
         raise InputError(f"Both '{found[0]}' and '{found[1]}' hold paths of images. Name one in data.image.")
     return found[0] if found and settings.kind in (None, "image") else None
@@ -118,7 +128,7 @@ def _image_column(table: Table, targets: list[str], settings: DataSettings) -> s
 def _image_files(table: Table, column: str) -> list[Path]:
     """Relative paths start at the table's own folder."""
     cells = zip(table.origins(), table.text(column), strict=True)
-    files = [Path(origin).parent / cell.replace("\\", "/") for origin, cell in cells]
+    files = [origin.parent / cell.replace("\\", "/") for origin, cell in cells]
     if (absent := np.array([not file.is_file() for file in files])).any():
         raise table.refusal(column, absent, "is not a file. Relative paths start at the table's folder.")
     return files

@@ -18,13 +18,13 @@ def cut_windows(rows: Dataset, window: Window, keep: np.ndarray) -> Dataset:
     refuse_past(window.length * rows.shape[0], limits.SAMPLE_VALUES, "values in each window")
     order, time, group = _in_order(rows)
     starts, broken = _starts(time, group, keep[order], window)
-    refuse_past(len(starts) * window.horizon, limits.ENCODED_VALUES, "targets in all the windows")
+    refuse_past(len(starts) * window.horizon, limits.WINDOW_TARGETS, "targets in all the windows")
     last = starts + window.length - 1
     ahead = last[:, None] + (np.arange(1, window.horizon + 1) if window.horizon else 0)
 
     def read(positions: np.ndarray) -> np.ndarray:
         steps = order[starts[positions, None] + np.arange(window.length)]
-        return np.ascontiguousarray(rows.read(steps).transpose(0, 2, 1))
+        return np.ascontiguousarray(rows.read(steps.ravel()).reshape(*steps.shape, -1).transpose(0, 2, 1))
 
     data = replace(
         rows,

@@ -78,7 +78,9 @@ def write_oversized(folder):
     for name in ("model.onnx", "model.nnet", "large.csv"):
         with (folder / name).open("wb") as file:
             file.truncate(2**32)
-    (folder / "cells.csv").write_text("0,0\n" * 6_000_000)
+    (folder / "cells.csv").write_text(("," * 999 + "\n") * 101_000)
+    (folder / "lines.csv").write_text("0\n" * 11_000_000)
+    (folder / "line.csv").write_text("0" * 2**25)
     (folder / "columns.csv").write_text("0," * 100_000)
     pd.DataFrame({"a": np.zeros(11_000_000, bool)}).to_parquet(folder / "rows.parquet")
     book = Workbook()

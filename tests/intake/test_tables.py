@@ -23,6 +23,7 @@ from intake.kit import (
 from openpyxl import Workbook
 from torch import nn
 
+from proofmark.components.data import array_files, encoding, table_text
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.models.stamp import stamp
 
@@ -63,6 +64,7 @@ def assert_clean(data):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.upper(),
         CLEAN.replace("4,red", "4,RED"),
+        CLEAN.replace("4,red,no", "4,red.,no."),
         CLEAN.replace("4,red", "4,re\u0301d").replace("red", "r\u00e9d"),
         CLEAN.replace("no\n-", "no\nsize,count,colour,label\n-"),
         "".join(f"{index},{line}\n" for index, line in zip(["", 0, 1, 2], CLEAN.split(), strict=True)),
@@ -79,6 +81,30 @@ def test_parquet_and_excel_give_the_clean_files_samples(table, tmp_path):
     frame.to_excel(tmp_path / "t.xlsx", startrow=2, startcol=1, index=False)
     for name in ("t.parquet", "t.xlsx"):
         assert_clean(load(tmp_path / name, target="label"))
+
+
+def test_a_named_index_of_a_parquet_file_is_its_first_column(tmp_path):
+    for steps in ([2, 4, 6], [2, 4, 7]):
+        pd.DataFrame({"step": steps, "a": [0.5, None, 1.5], "label": 0.5}).set_index("step").to_parquet(
+            tmp_path / "t.parquet"
+        )
+        assert samples(load(tmp_path / "t.parquet", target="label")).T.tolist() == [steps, [0.5, 1, 1.5]]
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_file_of_many_blocks_reads_as_pandas_reads_it(table, monkeypatch, mark):
+    monkeypatch.setattr(table_text, "_BLOCK_CHARACTERS", 200)
+    monkeypatch.setattr(array_files, "_HELD_VALUES", 0)
+    monkeypatch.setattr(encoding, "BATCH_VALUES", 100)
+    random = np.random.default_rng(0)
+    kind = random.choice(["a", "b;\nc"], 300, p=[0.9, 0.1])
+    frame = pd.DataFrame({"x": random.normal(size=300), "kind": kind, "label": random.integers(2, size=300)})
+    text = frame.to_csv(sep=";", decimal=mark, index=False)
+    data = table(text)
+    np.testing.assert_array_equal(samples(data), np.float32([frame["x"], kind == "a", kind != "a"]).T)
+    assert data.y.tolist() == frame["label"].tolist()
+    with pytest.raises(InputError, match=f"line {len(text.splitlines()) + 1}: 'oops'"):
+        table(text + "oops;a;1\n")
 
 
 def test_of_several_sheets_with_the_target_one_must_be_named(tmp_path):
