@@ -6,10 +6,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from proofmark.components.data.columns import Columns
+from proofmark.components.settings import format_level
+
 MAX_EXAMPLES = 1000
 """How many broken samples are kept for each condition."""
-_MOST_PARTS = 64
-"""A table for each small batch would take far more memory than its rows do."""
 
 
 @dataclass
@@ -27,13 +28,13 @@ class Condition:
     """Breaking inputs in the data's shape, by position in the data."""
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """Results that do not fit the table, saved as one `.npz` in the run folder."""
-    _parts: list[pd.DataFrame] = field(default_factory=list, repr=False)
+    idle: bool = False
+    """Whether it tested nothing: it changed no input, or it compares the clean answers with themselves."""
+    columns: Columns = field(default_factory=Columns, repr=False, compare=False)
 
     def add_rows(self, position: np.ndarray, columns: dict[str, np.ndarray]) -> None:
         """Record a batch. `columns` are the problem's, and whatever the method adds."""
-        self._parts.append(pd.DataFrame({"index": position, **columns}))
-        if len(self._parts) > _MOST_PARTS:
-            self._parts = [self.rows]
+        self.columns.append({"index": position} | columns)
 
     def add_examples(self, position: np.ndarray, x: np.ndarray) -> None:
         # Each counterexample of a certificate is the evidence of a record in the dossier.
@@ -41,7 +42,11 @@ class Condition:
         self.examples.update(zip(position[:room].tolist(), x[:room].copy(), strict=True))
 
     @property
+    def warnings(self) -> list[str]:
+        idle = f"Level {format_level(self.level or 0)} changes nothing, so it tests nothing."
+        return self.notes + [idle] * (self.idle and self.kind != "clean")
+
+    @property
     def rows(self) -> pd.DataFrame:
-        if len(self._parts) > 1:
-            self._parts = [pd.concat(self._parts, ignore_index=True)]
-        return self._parts[0]
+        """All of `columns` as a new table."""
+        return pd.DataFrame(dict(self.columns))

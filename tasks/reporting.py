@@ -30,7 +30,7 @@ def assess(run: Run, subject: Subject | None, conditions: list[Condition], kinds
     result.per_class = per_class(conditions, subject, asked)
     result.baseline = [one for one in measured if one.kind == "clean"]
     result.measurements = [one for one in measured if one.kind != "clean"]
-    result.warnings += dict.fromkeys(f"{one.method}: {note}" for one in conditions for note in one.notes)
+    result.warnings += dict.fromkeys(f"{one.method}: {note}" for one in conditions for note in one.warnings)
     judged = [one for one in run.spec.requirements if run.spec.kinds_judged_by(one) & {"clean", *kinds}]
     result.requirements = [one.judge(result.figures) for one in judged] + result.requirements
 

@@ -8,7 +8,7 @@ from proofmark.components.subject import Subject
 
 
 def run_clean(subject: Subject) -> Condition:
-    clean, started = Condition("clean", "clean"), perf_counter()
+    clean, started = Condition("clean", "clean", idle=subject.data.labels == "predicted"), perf_counter()
     with progress("clean", len(subject.data)) as advance:
         for batch in subject.data.batches():
             clean.add_rows(batch.position, subject.problem.columns(subject.judge.outputs(batch.x), batch.y))

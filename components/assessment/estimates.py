@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
-from math import hypot, inf, isfinite, nan
+from math import hypot, inf, isfinite, isnan, nan
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -12,10 +12,11 @@ from proofmark.components.assessment.intervals import (
     Interval,
     Resampling,
     clopper_pearson,
+    median_interval,
     percentiles,
     wilson,
 )
-from proofmark.components.assessment.metric import Metric, Proportion, Rows
+from proofmark.components.assessment.metric import Median, Metric, Proportion, Rows
 from proofmark.components.plugins import answering_for
 
 
@@ -43,21 +44,33 @@ def _floored(value: float | Interval) -> float | Interval:
 class View:
     """Rows under one condition. Repeats of a sample are resampled together, and count as one sample."""
 
-    def __init__(self, rows: Rows, units: np.ndarray | None = None, exact: bool = False) -> None:
-        """`units` is what `units_of` gives. `exact` asks for the Clopper-Pearson interval."""
-        self.rows, self._units, self._exact = rows, units, exact
+    def __init__(
+        self, rows: Rows, units: np.ndarray | None = None, exact: bool = False, like: View | None = None
+    ) -> None:
+        """`units` is what `units_of` gives. `exact` asks for the Clopper-Pearson interval.
+
+        `like` has the same samples in the same rows, and so the same resamples.
+        """
+        self.rows, self._units, self._exact, self._like = rows, units, exact, like
         self._values: dict[Metric, float] = {}
         self._resampled: dict[Metric, np.ndarray] = {}
 
     def where(self, mask: np.ndarray) -> View:
-        return View(Rows(self.rows, np.flatnonzero(mask)), self._units, self._exact)
+        return self.take(np.flatnonzero(mask))
+
+    def take(self, rows: np.ndarray, like: View | None = None) -> View:
+        return View(Rows(self.rows, rows), self._units, self._exact, like)
 
     @cached_property
     def n(self) -> int:
+        if self._like:
+            return self._like.n
         return int((self.rows["repeat"] == 0).sum()) if "repeat" in self.rows else len(self.rows["index"])
 
     @cached_property
     def resampling(self) -> Resampling:
+        if self._like:
+            return self._like.resampling
         return Resampling(self.rows["index"] if self._units is None else self._units[self.rows["index"]])
 
     def value(self, metric: Metric) -> float:
@@ -82,9 +95,7 @@ class View:
         Minus infinity is undefined: it comes from taking away an infinite error, and would meet any bound.
         """
         value = nan if estimates[0] == -inf else float(estimates[0])
-        return value, _widened(
-            value, percentiles(value, estimates[1:], self.resampling.units), unseen, unseen
-        )
+        return value, self._bootstrap(value, estimates[1:], unseen, unseen)
 
     def by_repeat(self, metric: Metric) -> list[float] | None:
         if "repeat" not in self.rows:
@@ -94,32 +105,51 @@ class View:
 
     def interval(self, metric: Metric) -> Interval:
         value = self.value(metric)
+        if isinstance(metric, Median) and not isnan(value):
+            return median_interval(metric.values(self.rows), self.resampling.units / self.n)
         if not isfinite(value):
-            return value, value
+            # An infinite figure on the good side comes from something that these samples lack.
+            flatters = value == (inf if metric.higher_is_better else -inf)
+            return (metric.lowest, inf) if flatters else (value, value)
         if isinstance(metric, Proportion):
             plain = clopper_pearson(round(value * self.n), self.n) if self._exact else wilson(value, self.n)
             if self._units is None:
                 return plain
-        unseen, resampled = (
-            self.unseen(metric),
-            percentiles(value, self.resampled(metric), self.resampling.units),
-        )
-        low, high = _widened(value, resampled, unseen * value, unseen * (1 - value))
+        unseen = self.unseen(metric)
+        below = min(unseen, self._missed(metric) * (value - metric.lowest))
+        below, above = (unseen * value, unseen * (1 - value)) if metric.share else (below, unseen)
+        low, high = self._bootstrap(value, self.resampled(metric), below, above)
         if isinstance(metric, Proportion):
             low, high = min(low, plain[0]), max(high, plain[1])
         return (max(low, 0), min(high, 1)) if metric.share else (max(low, metric.lowest), high)
 
     def unseen(self, metric: Metric) -> float:
-        """The share of failures that these samples could all have missed. No resample can show it."""
-        return wilson(0, self.resampling.units * metric.support(self.rows))[1] if metric.share else 0.0
+        """How far the figure would move with the failures that these samples could all have missed.
+
+        No resample can show them.
+        """
+        missed = self._missed(metric)
+        return missed if metric.share else metric.moved_by(missed, self.value(metric), self.rows)
+
+    def _missed(self, metric: Metric) -> float:
+        return wilson(0, self.resampling.units * metric.support(self.rows))[1]
+
+    def _bootstrap(self, value: float, resampled: np.ndarray, below: float, above: float) -> Interval:
+        """Widened as Wilson's widens the normal one: by the whole allowance if nothing varies, else by half."""
+        low, high = percentiles(value, resampled, self.resampling.units)
+        if not isfinite(value):
+            return low, high
+        low = value - below / 2 - hypot(value - low, below / 2)
+        high = value + above / 2 + hypot(high - value, above / 2)
+        return (-inf, inf) if low == high else (low, high)  # Nothing says how large a failure would be.
 
     def drop(self, metric: Metric, clean: View) -> Drop:
         """`clean` holds the same samples, so the two are resampled as pairs."""
-        baseline, unseen = clean.estimates(metric), np.float64(self.unseen(metric))
+        baseline, unseen = clean.estimates(metric), np.fmax(self.unseen(metric), clean.unseen(metric))
         with np.errstate(all="ignore"):
             drops = (baseline - self.estimates(metric)) * (1 if metric.higher_is_better else -1)
             absolute, absolute_ci = self.summary(drops, unseen)
-            relative, relative_ci = self.summary(drops / np.abs(baseline), unseen and unseen / baseline[0])
+            relative, relative_ci = self.summary(drops / np.abs(baseline), unseen / abs(baseline[0]))
         return Drop(
             baseline=baseline[0],
             absolute=absolute,
@@ -127,13 +157,3 @@ class View:
             relative=relative,
             relative_ci=relative_ci,
         )
-
-
-def _widened(value: float, interval: Interval, below: float, above: float) -> Interval:
-    """As Wilson's interval widens the normal one: by the whole allowance if nothing varies, else by half of it."""
-    if not isfinite(value):
-        return interval
-    low, high = interval
-    return value - below / 2 - hypot(value - low, below / 2), value + above / 2 + hypot(
-        high - value, above / 2
-    )

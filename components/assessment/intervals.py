@@ -37,6 +37,21 @@ def clopper_pearson(count: int, n: int) -> Interval:
     return float(low), float(betaincinv(count + 1, n - count, 0.975) if count < n else 1)
 
 
+def median_interval(values: np.ndarray, independent: float = 1) -> Interval:
+    """Between two order statistics, which holds for any distribution. It takes six values to have an end.
+
+    `independent` is the number of units for each sample.
+    """
+    from scipy.special import bdtr
+
+    count = max(1, int(len(values) * independent))
+    outside = int(np.searchsorted(bdtr(np.arange(count), count, 0.5), 0.025, "right"))
+    if not outside:
+        return 0.0, inf
+    ordered, skipped = np.sort(values), (outside - 1) * len(values) // count
+    return float(ordered[skipped]), float(ordered[-1 - skipped])
+
+
 def percentiles(value: float, resampled: np.ndarray, units: int) -> Interval:
     """The bootstrap interval. It is too narrow on few units, so there it is widened as Student's t would."""
     defined = resampled[~np.isnan(resampled)]
@@ -44,7 +59,7 @@ def percentiles(value: float, resampled: np.ndarray, units: int) -> Interval:
         return (value, value) if not isfinite(value) else (nan, nan)
     if units < 2:
         return -inf, inf
-    low, high = map(float, np.quantile(defined, [0.025, 0.975], method="inverted_cdf"))
+    low, high = np.sort(defined)[[ceil(share * len(defined)) - 1 for share in (0.025, 0.975)]].tolist()
     widening = 1.0
     if units < _FEW_UNITS:
         from scipy.special import stdtrit

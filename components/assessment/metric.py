@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from math import inf
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from proofmark.components.assessment.intervals import Resampling, plain_sums
 from proofmark.components.registry import Method
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Sums = Callable[..., np.ndarray]
 """`sums(values, slot, slots)`: see `Resampling.sums`."""
@@ -21,9 +18,7 @@ Sums = Callable[..., np.ndarray]
 class Rows(Mapping[str, np.ndarray]):
     """Some rows of the per-sample table, by column. A column is copied only once it is read."""
 
-    def __init__(
-        self, table: Mapping[str, np.ndarray] | pd.DataFrame, taken: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, table: Mapping[str, np.ndarray], taken: np.ndarray | None = None) -> None:
         self._table, self._taken = table, taken
         self._read: dict[str, np.ndarray] = {}
 
@@ -37,7 +32,7 @@ class Rows(Mapping[str, np.ndarray]):
         return iter(self._table)
 
     def __len__(self) -> int:
-        return len(self._table.keys())
+        return len(self._table)
 
     def __contains__(self, name: object) -> bool:
         return name in self._table
@@ -55,6 +50,8 @@ class Metric(Method):
     share: ClassVar[bool] = False
     """Whether it runs from 0 to 1 and reads as a percentage."""
     lowest: ClassVar[float] = -inf
+    least_failure: ClassVar[float] = 0
+    """What one failure adds at least, such as 1 to a count. It bounds a figure of samples that show none."""
     needs_scores: ClassVar[bool] = False
     """Whether the table must keep every class's score."""
     certifiable: ClassVar[bool] = False
@@ -68,8 +65,24 @@ class Metric(Method):
         return np.array([self.value(Rows(rows, taken)) for taken in resampling.rows()], float)
 
     def support(self, rows: Rows) -> float:
-        """For a share: the part of the samples that it rests on, which is less if a rare class counts in full."""
+        """The part of the samples that it rests on, which is less if a rare class counts in full."""
         return 1.0
+
+    def moved_by(self, failures: float, value: float, rows: Rows) -> float:
+        """Unless it is a share: how far it moves if this share of the samples fails, by a typical amount."""
+        return failures * max(abs(value), self.least_failure)
+
+
+class Median(Metric):
+    """Of values that are not negative."""
+
+    lowest: ClassVar[float] = 0
+
+    def values(self, rows: Rows) -> np.ndarray:
+        raise NotImplementedError
+
+    def value(self, rows: Rows) -> float:
+        return float(np.median(values)) if len(values := self.values(rows)) else np.nan
 
 
 class Summed(Metric):
@@ -100,3 +113,10 @@ class Proportion(Mean):
     """The share of rows in which a column is true. It takes Wilson's interval."""
 
     share: ClassVar[bool] = True
+
+
+def class_support(counts: np.ndarray, positive: int | None, total: int) -> float:
+    """`Metric.support` for one class, or for the mean over all. Each class rests on so many of the samples."""
+    counts = counts if positive is None else counts[positive : positive + 1]
+    counts = counts[counts > 0] if counts.any() else np.ones(1)
+    return min(1.0, float(len(counts) ** 2 / (1 / counts).sum() / total))

@@ -56,14 +56,18 @@ class Measurement(BaseModel):
     """Their values; or the class, or the part of a study, that it is about."""
     small: bool = False
     """A subgroup with too few samples to say much."""
+    idle: bool = False
+    """It is no evidence for a requirement: its level changed no input, or it is clean and without labels."""
 
 
 def named(metric: str | Metric) -> Metric:
     return Metric.named(metric).model_validate({}) if isinstance(metric, str) else metric
 
 
-def view_of(condition: Condition, units: np.ndarray | None = None) -> View:
-    return View(Rows(condition.rows), units, exact=condition.kind == "certificate")
+def view_of(condition: Condition, units: np.ndarray | None = None, clean: View | None = None) -> View:
+    """It shares the resamples of `clean` if it has the same rows."""
+    like = clean if clean and np.array_equal(condition.columns["index"], clean.rows["index"]) else None
+    return View(Rows(condition.columns), units, condition.kind == "certificate", like)
 
 
 def measure(
@@ -106,6 +110,7 @@ def _measure(condition: Condition, metric: Metric, view: View, clean: View | Non
         seconds=round(condition.seconds, 4),
         verdicts=verdicts,
         alpha=condition.alpha,
+        idle=condition.idle,
         repeats=view.by_repeat(metric),
         drop=view.drop(metric, clean) if clean and compared else None,
     )

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from proofmark.components.assessment.estimates import View
 from proofmark.components.assessment.intervals import units_of
-from proofmark.components.assessment.metric import Metric
-from proofmark.components.assessment.metrics import Measurement, measure, view_of
+from proofmark.components.assessment.metric import Metric, Rows
+from proofmark.components.assessment.metrics import Measurement, measure
 from proofmark.components.assessment.subgroups import Group
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from proofmark.components.condition import Condition
     from proofmark.components.data.dataset import Dataset, Target
 
@@ -53,19 +55,17 @@ def by_output(conditions: Sequence[Condition], data: Dataset, metrics: Sequence[
     metrics = [metric for metric in metrics if getattr(metric, "column", None) in ERRORS]
     units, found = units_of(data), []
     for part in parts_of(data.targets) if metrics else ():
-        clean = view_of(_narrowed(conditions[0], part), units)
+        clean = _view_of_part(conditions[0], part, units)
         for number, one in enumerate(conditions):
-            if one.kind != "study" and part.column(ERRORS[0]) in one.rows:
+            if one.kind != "study" and part.column(ERRORS[0]) in one.columns:
                 about = {"condition": number, "by": (part.by,), "group": (part.name,)}
-                measured = measure(one, metrics, view_of(_narrowed(one, part), units), clean)
+                measured = measure(one, metrics, _view_of_part(one, part, units), clean)
                 found += [each.model_copy(update=about) for each in measured]
     return found
 
 
-def _narrowed(condition: Condition, part: Part) -> Condition:
+def _view_of_part(condition: Condition, part: Part, units: np.ndarray | None) -> View:
     """With the part's errors in place of those over all outputs."""
-    narrowed, rows = replace(condition, _parts=[]), condition.rows
-    columns = {error: rows[part.column(error)].to_numpy() for error in ERRORS}
-    repeats = {"repeat": rows["repeat"].to_numpy()} if "repeat" in rows else {}
-    narrowed.add_rows(rows["index"].to_numpy(), columns | repeats)
-    return narrowed
+    columns = condition.columns
+    own = {name: columns[name] for name in ("index", "repeat", "target") if name in columns}
+    return View(Rows(own | {error: columns[part.column(error)] for error in ERRORS}), units)

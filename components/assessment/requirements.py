@@ -184,6 +184,8 @@ class Requirement(Settings):
             found += (
                 f" (of the smoothed model, and wrong about a sample with a chance of up to {one.alpha:g})"
             )
+        if check.verdict != "does not meet" and (untested := _untested(covered)):
+            return self._judgement("undetermined", f"Nothing was tested: {untested}.", check.value)
         if check.verdict != "undetermined":
             return self._judgement(check.verdict, f"{found}.", check.value)
         needed = check.samples_needed(one.n)
@@ -234,6 +236,15 @@ class Requirement(Settings):
             basis=self.basis,
             samples_needed=needed,
         )
+
+
+def _untested(covered: list[Measurement]) -> str | None:
+    """Why, if all of a method's figures among these are idle."""
+    tested = {one.method for one in covered if not one.idle and one.level != 0}
+    for one in covered:
+        if one.idle and one.method not in tested:
+            return "the data has no labels" if one.kind == "clean" else f"{_place(one)} changes no input"
+    return None
 
 
 def _allowing_for_chance(one: Measurement) -> Measurement:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from proofmark.components.condition import Condition
 
 
@@ -10,11 +12,12 @@ def mark_stability(clean: Condition, conditions: Iterable[Condition]) -> None:
 
     Attacks pass over a sample that is wrong already, so there it cannot count as stable.
     """
-    if "prediction" not in clean.rows:
+    if "prediction" not in (baseline := clean.columns):
         return
-    before = clean.rows.set_index("index")["prediction"]
+    before = np.full(baseline["index"].max() + 1, -1)
+    before[baseline["index"]] = baseline["prediction"]
     for one in conditions:
-        if "prediction" in one.rows and "other_data" not in one.rows:
-            answers = one.rows["prediction"].to_numpy()
-            stable = (answers == before.reindex(one.rows["index"]).to_numpy()) & (answers >= 0)
-            one.rows["stable"] = stable & one.rows["correct"].to_numpy() if one.kind == "attack" else stable
+        if "prediction" in (columns := one.columns) and "other_data" not in columns:
+            answers = columns["prediction"]
+            stable = (answers == before[columns["index"]]) & (answers >= 0)
+            columns["stable"] = stable & columns["correct"] if one.kind == "attack" else stable

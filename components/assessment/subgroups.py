@@ -55,9 +55,11 @@ def groupings(columns: Sequence[str]) -> list[tuple[str, ...]]:
 def groups_of(data: Dataset) -> Iterator[Group]:
     coded = {name: _coded(values) for name, values in data.groups.items()}
     for by in groupings(list(coded)):
-        cells, cell = np.unique(np.stack([coded[name][1] for name in by], 1), axis=0, return_inverse=True)
-        for number, codes in enumerate(cells):
-            values = tuple(coded[name][0][code] for name, code in zip(by, codes, strict=True))
+        cell = np.zeros(len(data), int)
+        for names, codes in (coded[name] for name in by):
+            _, first, cell = np.unique(cell * len(names) + codes, return_index=True, return_inverse=True)
+        for number, row in enumerate(first):
+            values = tuple(coded[name][0][coded[name][1][row]] for name in by)
             yield Group(by, values, data.position[cell == number])
 
 
@@ -85,8 +87,11 @@ def _name(index: int, data: Dataset) -> str:
 def _coded(values: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The groups' names, and each sample's group."""
     if values.dtype.kind not in "iuf":
-        names, codes = np.unique(values.astype(str), return_inverse=True)
-        return names.tolist(), codes
+        import pandas as pd
+
+        found, distinct = pd.factorize(values, use_na_sentinel=False)
+        names, codes = np.unique(distinct.astype(str), return_inverse=True)
+        return names.tolist(), codes[found]
     distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) <= MOST_VALUES:
         return [f"{value:.15g}" for value in distinct], codes
@@ -101,15 +106,18 @@ def by_group(
 ) -> list[Measurement]:
     """The first condition is the clean one. Those of studies are left out."""
     units, found = units_of(data), []
-    views = {n: view_of(one, units) for n, one in enumerate(conditions) if one.kind != "study"}
+    whole = view_of(conditions[0], units)
+    swept = {number: one for number, one in enumerate(conditions) if one.kind != "study"}
+    paired = {n for n, one in swept.items() if np.array_equal(one.columns["index"], whole.rows["index"])}
     for group in groups:
         inside = np.zeros(data.position.max() + 1, bool)
         inside[group.members] = True
-        clean = views[0].where(inside[views[0].rows["index"]])
+        clean = whole.take(rows := np.flatnonzero(inside[whole.rows["index"]]))
         about = {"by": group.by, "group": group.values, "small": len(group.members) < SMALL_GROUP}
-        for number, view in views.items():
-            part = view.where(inside[view.rows["index"]]) if number else clean
-            measured = measure(conditions[number], metrics, part, clean)
+        for number, condition in swept.items():
+            view = view_of(condition, units)  # Kept for all conditions at once, these would fill the memory.
+            part = view.take(rows, clean) if number in paired else view.where(inside[view.rows["index"]])
+            measured = measure(condition, metrics, part, clean)
             found += [one.model_copy(update={"condition": number, **about}) for one in measured]
     return bounded_by_members(found)
 

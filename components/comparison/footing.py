@@ -40,7 +40,7 @@ class Footing:
         if self._data is None or other._data is None:
             return "The data came from Python and has no hash, so it is not known to be the same."
         if self._data != other._data:
-            return "The data differs: other files, or other content in them."
+            return "The data differs: other files, other content in them, or another choice of images."
         if not np.array_equal(self._positions, other._positions):
             return (
                 f"The samples differ ({len(self._positions):,} and {len(other._positions):,} from the same "

@@ -160,8 +160,10 @@ def _each_sample(view: View, metric: Proportion) -> np.ndarray:
 
 
 def _paired_interval(first: View, second: View, metric: Metric) -> Interval:
+    """Errors that vary get no allowance for unseen failures: it would hide a regression."""
     with np.errstate(all="ignore"):
-        return first.summary(second.estimates(metric) - first.estimates(metric), first.unseen(metric))[1]
+        changes = second.estimates(metric) - first.estimates(metric)
+        return first.summary(changes, 0 if np.ptp(changes) and not metric.share else first.unseen(metric))[1]
 
 
 def _unpaired_interval(first: Measurement, second: Measurement) -> Interval:

@@ -18,7 +18,6 @@ from proofmark.components.perturbations.draws import Draws
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.perturbations.scene import Scene
 from proofmark.components.progress import progress
-from proofmark.components.settings import format_level
 from proofmark.components.subject import Subject
 
 
@@ -46,7 +45,7 @@ def sweep_perturbation(
 
         effective = sweep(disturbance, subject, seed, record)
     for level in set(levels) - effective - {0}:
-        conditions[level].notes.append(f"Level {format_level(level)} changes nothing, so it tests nothing.")
+        conditions[level].idle = True
     return list(conditions.values())
 
 
@@ -54,12 +53,12 @@ def mark_first_failures(clean: Condition, conditions: Sequence[Condition]) -> No
     """Give each row the lowest level at which its sample is wrong in any repeat: 0 if clean, infinite if never."""
     for method in dict.fromkeys(one.method for one in conditions):
         own = [one for one in conditions if one.method == method]
-        first = np.full(clean.rows["index"].max() + 1, np.inf)
+        first = np.full(clean.columns["index"].max() + 1, np.inf)
         for one in (clean, *own):
-            wrong = one.rows["index"].to_numpy()[~one.rows["correct"].to_numpy()]
+            wrong = one.columns["index"][~one.columns["correct"]]
             first[wrong] = np.minimum(first[wrong], one.level or 0)
         for one in own:
-            one.rows["first_failure"] = first[one.rows["index"]]
+            one.columns["first_failure"] = first[one.columns["index"]]
 
 
 Record = Callable[[float, int, Batch, Tensor, float], None]

@@ -74,7 +74,7 @@ def _unbroken(proof: Measurement, material: Material) -> Iterator[Measurement]:
         return
     shares = {"counterexamples": (proof.n - proof.verdicts["broken"]) / proof.n}
     for one in _minimal(material).get(proof.norm, ()):
-        shares[one.method] = float((one.rows["distance"] > proof.level).mean())
+        shares[one.method] = float((one.columns["distance"] > proof.level).mean())
     for method, share in shares.items():
         found = {"kind": "attack", "method": method, "value": share, "ci": wilson(share, proof.n)}
         yield proof.model_copy(update=found | {"drop": None})
@@ -115,7 +115,7 @@ def attack_charts(material: Material) -> Iterator[Chart]:
 def distance_charts(material: Material) -> Iterator[Chart]:
     """A minimum-norm attack has no budget: its distances give the attacked accuracy at every one."""
     for norm, own in _minimal(material).items():
-        distances = [one.rows["distance"].to_numpy() for one in own]
+        distances = [one.columns["distance"] for one in own]
         found = np.concatenate([each[np.isfinite(each) & (each > 0)] for each in distances])
         reach = float(np.quantile(found, 0.99, method="higher")) if len(found) else 1.0
         colour = "attack" if len(own) == 1 else ""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from proofmark.components.reporting.originals import ORIGINALS, DataRecord, hash
 from proofmark.components.reporting.stored import DATA_KEY, TABLE
 from proofmark.components.subject import Subject
 
+_ROWS_AT_ONCE = 2**17
 _LEADING = pa.schema(
     {
         "index": pa.int64(),
@@ -51,7 +52,9 @@ def save_evidence(
             "examples": _save(folder, f"examples/{stem}", _examples(condition, subject)),
             "arrays": _save(folder, f"arrays/{stem}", condition.arrays),
         }
-        found = measure(condition, metrics or subject.problem.metrics, view_of(condition, units), clean)
+        found = measure(
+            condition, metrics or subject.problem.metrics, view_of(condition, units, clean), clean
+        )
         measurements += [one.model_copy(update={"condition": number, **files}) for one in found]
     write_samples(conditions, subject, folder)
     attacked = [position for one in conditions if one.kind == "attack" for position in one.examples]
@@ -62,31 +65,44 @@ def save_evidence(
 
 
 def write_samples(conditions: list[Condition], subject: Subject | None, folder: Path) -> None:
-    """One condition at a time, so that the whole table is never in memory twice."""
+    """A stretch of one condition at a time, so that the whole table is never in memory."""
     groups, metadata = _about_samples(subject) if subject else ({}, {})
-    own = [pa.Schema.from_pandas(one.rows, preserve_index=False).remove_metadata() for one in conditions]
+    own = [next(_stretches(dict(one.columns), 1)).schema for one in conditions]
     schema = pa.unify_schemas([_LEADING, *own, pa.table(groups).schema], promote_options="permissive")
     row_of = pd.Index(subject.data.position if subject else [])
-    with ParquetWriter(folder / TABLE, schema.with_metadata(metadata)) as writer:
+    with _writer(folder / TABLE, schema.with_metadata(metadata)) as writer:
         for number, one in enumerate(conditions):
-            rows = one.rows
-            shared = {
-                "condition": number,
-                "kind": one.kind,
-                "method": one.method,
-                "norm": one.norm,
-                "level": one.level,
-            }
-            columns = {name: pa.array(rows[name]) for name in rows.columns}
-            columns |= {name: pa.repeat(value, len(rows)) for name, value in shared.items()}
-            if "other_data" not in rows:
-                columns |= {
-                    name: values.take(row_of.get_indexer(rows["index"])) for name, values in groups.items()
-                }
-            absent = pa.nulls(len(rows))
-            writer.write_table(
-                pa.table({name: columns.get(name, absent) for name in schema.names}).cast(schema)
-            )
+            shared = {"condition": number} | {name: getattr(one, name) for name in _LEADING.names[2:]}
+            for rows in _stretches(dict(one.columns), _ROWS_AT_ONCE):
+                columns = dict(zip(rows.column_names, rows.columns, strict=True))
+                columns |= {name: pa.repeat(value, len(rows)) for name, value in shared.items()}
+                if groups and "other_data" not in columns:
+                    places = row_of.get_indexer(columns["index"].to_numpy())
+                    columns |= {name: values.take(places) for name, values in groups.items()}
+                absent = pa.nulls(len(rows))
+                table = pa.table({name: columns.get(name, absent) for name in schema.names})
+                writer.write_table(table.cast(schema))
+
+
+def _writer(path: Path, schema: pa.Schema) -> ParquetWriter:
+    """Few of a sample's numbers repeat, and looking for those that do would take most of the time."""
+    repeating = [one.name for one in schema if not pa.types.is_floating(one.type) and one.name != "index"]
+    return ParquetWriter(
+        path,
+        schema,
+        use_dictionary=[*repeating, "level", "first_failure"],
+        column_encoding={"index": "DELTA_BINARY_PACKED"},
+        write_statistics=["condition"],
+    )
+
+
+def _stretches(columns: dict[str, np.ndarray], length: int) -> Iterator[pa.RecordBatch]:
+    """NaN is stored as null."""
+    for start in range(0, len(columns["index"]), length):
+        taken = slice(start, start + length)
+        yield pa.record_batch(
+            {name: pa.array(each[taken], from_pandas=True) for name, each in columns.items()}
+        )
 
 
 def _about_samples(subject: Subject) -> tuple[dict[str, pa.Array], dict[bytes, str]]:

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from proofmark.components.assessment.metric import Rows
 from proofmark.components.perturbations.perturbation import WeightPerturbation
 from proofmark.components.perturbations.scene import Scene
 from proofmark.components.perturbations.sweep import bind
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 MOST_FAILURES, _MOST_LARGE = 12, 8
 _EACH = 4
 _SEVERITIES = ("severity", "squared_error")
+_NAMING = ("index", "repeat", "label", "prediction")
 
 
 class Failure(NamedTuple):
@@ -40,22 +42,22 @@ class Failure(NamedTuple):
 
 def harmed(clean: Condition, condition: Condition) -> pd.DataFrame:
     """The rows that the condition made fail, or made worse where errors have a size. The most telling first."""
-    rows, before = condition.rows, clean.rows.set_index("index")
+    rows, baseline = condition.columns, clean.columns
+    before = Rows(baseline, pd.Index(baseline["index"]).get_indexer(rows["index"]))
     severity = next((name for name in _SEVERITIES if name in rows and name in before), None)
-    wanted = [name for name in ("correct", "confidence", severity) if name in before]
-    before = before[wanted].reindex(rows["index"])
-    failed = ~rows["correct"].to_numpy()
+    failed = ~rows["correct"]
     if "verdict" in rows:
-        failed = failed & (rows["verdict"] == "broken").to_numpy()
+        failed &= rows["verdict"] == "broken"
     if severity and "verdict" not in rows:
         with np.errstate(invalid="ignore"):
-            harm = rows[severity].to_numpy() - before[severity].to_numpy()
-        failed = failed & (harm > 0)
+            harm = rows[severity] - before[severity]
+        failed &= harm > 0
     else:
-        harm = before["confidence"].to_numpy() if "confidence" in before else np.zeros(len(rows))
-        failed = failed & (before["correct"].to_numpy() | bool(severity))
+        harm = before["confidence"] if "confidence" in before else np.zeros(len(failed))
+        failed &= before["correct"] | bool(severity)
     chosen = np.flatnonzero(failed)
-    return rows.iloc[chosen[np.lexsort((-harm[chosen], ~before["correct"].to_numpy()[chosen]))]]
+    chosen = chosen[np.lexsort((-harm[chosen], ~before["correct"][chosen]))]
+    return pd.DataFrame({name: rows[name][chosen] for name in _NAMING if name in rows})
 
 
 def failures(material: Material) -> list[Failure]:
@@ -136,13 +138,12 @@ class _Finder:
 
 def confusions(material: Material, most: int = 3) -> list[str]:
     """Under the most harmful conditions: which class most often turns into which."""
-    if not (material.subject and material.conditions and "prediction" in material.conditions[0].rows):
+    if not (material.subject and material.conditions and "prediction" in material.conditions[0].columns):
         return []
     names = dict(enumerate(material.subject.data.classes)) | {-1: "no answer"}
     sentences: list[str] = []
     for condition in (own[-1] for own in _causes(material) if own[-1].kind != "certificate"):
-        rows = harmed(material.conditions[0], condition)
-        if len(rows) and len(sentences) < most:
+        if len(sentences) < most and len(rows := harmed(material.conditions[0], condition)):
             pairs = rows.value_counts(["label", "prediction"])
             truth, answer = (wording.short(names.get(n, str(n))) for n in pairs.index[0])
             sentences.append(

@@ -64,7 +64,7 @@ def formal(material: Material) -> Formal:
     for own in grouped(proofs, lambda one: (one.method, one.norm)).values():
         assert material.subject is not None
         data = material.subject.data
-        found.radii += [_radii(one) for one in own if "proven_radius" in one.rows][-1:]
+        found.radii += [_radii(one) for one in own if "proven_radius" in one.columns][-1:]
         if ranged := [one for one in own if "output_lower" in one.arrays]:
             found.dominance += _dominance(ranged, data)
         if mapped := [one for one in own if "relevance" in one.arrays]:
@@ -80,9 +80,9 @@ def _where(condition: Condition) -> str:
 
 
 def _radii(condition: Condition) -> Chart:
-    proven, reach = condition.rows["proven_radius"].to_numpy(), condition.level or 1.0
+    proven, reach = condition.columns["proven_radius"], condition.level or 1.0
     lines = [survival("proven to hold this far", proven, reach, "proof", proven=True)]
-    if "broken_radius" in condition.rows:
+    if "broken_radius" in condition.columns:
         broken = condition.rows["broken_radius"].fillna(np.inf).to_numpy()
         lines.insert(0, survival("no counterexample this near", broken, reach, "attack"))
     norm = wording.norm_name(condition.norm)

@@ -7,13 +7,11 @@ from dataclasses import fields, replace
 from itertools import islice
 
 import numpy as np
-import pandas as pd
 
 from proofmark.components.condition import MAX_EXAMPLES, Condition
+from proofmark.components.data.columns import Columns
 
 _COUNT = re.compile(r"(\d[\d,]*) of (\d[\d,]*) samples")
-_ONLY_IF_EVERYWHERE = "changes nothing"
-"""One shard in which a level changes something refutes such a note."""
 
 
 def join(shards: Iterable[list[Condition]]) -> list[Condition]:
@@ -64,8 +62,11 @@ def _joined(parts: tuple[Condition, ...]) -> Condition:
         notes=_notes(parts),
         examples={position: x for part in parts for position, x in part.examples.items()},
         arrays={name: np.concatenate([part.arrays[name] for part in parts]) for name in first.arrays},
-        _parts=[pd.concat([part.rows for part in parts], ignore_index=True)],
+        idle=all(part.idle for part in parts),
+        columns=Columns(),
     )
+    for part in parts:
+        whole.columns.extend(part.columns)
     for name in inner(first):
         setattr(whole, name, _joined(tuple(getattr(part, name) for part in parts)))
     return whole
@@ -74,7 +75,9 @@ def _joined(parts: tuple[Condition, ...]) -> Condition:
 def _notes(parts: tuple[Condition, ...]) -> list[str]:
     """Notes that count "k of n samples" are added up."""
     counts: Counter[tuple[str, str | None]] = Counter()
-    sizes = [part.rows["index"].nunique() for part in parts]
+    if not any(part.notes for part in parts):
+        return []
+    sizes = [len(np.unique(part.columns["index"])) for part in parts]
     for part, size in zip(parts, sizes, strict=True):
         for note in dict.fromkeys(part.notes):
             found = _COUNT.search(note)
@@ -85,7 +88,6 @@ def _notes(parts: tuple[Condition, ...]) -> list[str]:
     return [
         before if after is None else f"{before}{count} of {sum(sizes)} samples{after}"
         for (before, after), count in counts.items()
-        if _ONLY_IF_EVERYWHERE not in before or count == len(parts)
     ]
 
 

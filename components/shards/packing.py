@@ -1,4 +1,4 @@
-"""Results as bytes: a zip of JSON, Parquet and NumPy files, of which none can run code."""
+"""Results as bytes: a zip of JSON, Arrow and NumPy files, of which none can run code."""
 
 import json
 from dataclasses import fields
@@ -7,7 +7,7 @@ from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
 from proofmark.components.attacks.worst import Attacked
 from proofmark.components.condition import Condition
@@ -15,7 +15,7 @@ from proofmark.components.shards.joining import inner
 
 Files = dict[str, bytes]
 _CLASSES: dict[str, Any] = {one.__name__: one for one in (Condition, Attacked)}
-_BULK = ("examples", "arrays", "_parts")
+_BULK = ("examples", "arrays", "columns")
 
 
 def zipped(files: Files) -> bytes:
@@ -57,7 +57,10 @@ def _write(condition: Condition, stem: str, files: Files) -> None:
         "arrays": list(condition.arrays),
     }
     files[f"{stem}.json"] = json.dumps(head, default=np.generic.item).encode()
-    files[f"{stem}.parquet"] = condition.rows.to_parquet(index=False, compression=None)
+    table = pa.record_batch(dict(condition.columns))
+    with pa.ipc.new_stream(buffer := BytesIO(), table.schema) as writer:
+        writer.write(table)
+    files[f"{stem}.arrows"] = buffer.getvalue()
     for number, array in enumerate([np.array(list(condition.examples.values())), *condition.arrays.values()]):
         np.save(buffer := BytesIO(), array, allow_pickle=False)
         files[f"{stem}.{number}.npy"] = buffer.getvalue()
@@ -70,10 +73,12 @@ def _read(stem: str, files: Files) -> Condition:
     examples, *arrays = (
         np.load(BytesIO(files[f"{stem}.{number}.npy"])) for number in range(1 + len(head["arrays"]))
     )
-    return _CLASSES[head["class"]](
+    condition = _CLASSES[head["class"]](
         **head["fields"],
         **{name: _read(f"{stem}.{name}", files) for name in head["inner"]},
         examples={position: x.copy() for position, x in zip(head["examples"], examples, strict=True)},
         arrays=dict(zip(head["arrays"], arrays, strict=True)),
-        _parts=[pd.read_parquet(BytesIO(files[f"{stem}.parquet"]))],
     )
+    table = pa.ipc.open_stream(files[f"{stem}.arrows"]).read_all()
+    condition.columns.append({name: table[name].to_numpy() for name in table.column_names})
+    return condition

@@ -60,11 +60,17 @@ class Bench:
         return units_of(self.subject.data)
 
     def view(self, condition: Condition) -> View:
-        return view_of(condition, self.units)
+        clean = self._clean_view
+        return clean if condition is self.clean else view_of(condition, self.units, clean)
+
+    @cached_property
+    def _clean_view(self) -> View:
+        return view_of(self.clean, self.units)
 
     def view_of_columns(self, **columns: np.ndarray) -> View:
         """Columns with an entry for each sample, in the data's order."""
-        return View(Rows({"index": self.subject.data.position, **columns}), self.units)
+        rows = Rows({"index": self.subject.data.position, **columns})
+        return View(rows, self.units, like=self._clean_view)
 
     def bind(self, perturbation: Perturbation) -> Disturbance:
         return bind(perturbation, self.subject, self.seed, self.scene)

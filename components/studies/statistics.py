@@ -7,7 +7,6 @@ import numpy as np
 from proofmark.components.assessment.methods.classes import area_under_roc
 from proofmark.components.assessment.metric import Mean, Proportion, Rows, Summed, Sums
 
-ACCEPTED = 0.95
 _TEMPERATURES = (1e-3, 1e3)
 
 
@@ -51,11 +50,6 @@ def familiarity(logits: np.ndarray) -> dict[str, np.ndarray]:
 
     energy = logsumexp(logits.astype(float), 1)
     return {"msp": np.exp(logits.max(1) - energy), "energy": energy}
-
-
-def false_positive_rate(known: np.ndarray, unknown: np.ndarray) -> float:
-    """The share of `unknown` that passes the highest threshold which accepts 95% of `known`."""
-    return float((unknown >= np.sort(known)[len(known) - int(np.ceil(ACCEPTED * len(known) - 1e-9))]).mean())
 
 
 def vote_entropy(votes: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ def test_the_scores_of_familiarity():
 def test_auroc_and_fpr95():
     view = separation(np.array([0.9, 0.8, 0.4]), np.array([0.5, 0.3]))
     assert [view.value(FIGURES[name]) for name in ("ood_auroc", "ood_fpr95")] == pytest.approx([5 / 6, 0.5])
-    assert statistics.false_positive_rate(np.arange(20), np.array([0.5, 1])) == 0.5
+    assert separation(np.arange(20), np.array([0.5, 1])).value(FIGURES["ood_fpr95"]) == 0.5
 
 
 @given(*[st.lists(st.integers(0, 6), min_size=1, max_size=15)] * 2)
@@ -61,3 +61,11 @@ def test_the_corruption_error_divides_sums():
     errors, baseline = np.array([0.1, 0.5]), np.array([0.2, 0.8])
     assert statistics.corruption_error(errors, baseline) == pytest.approx(0.6)
     assert statistics.corruption_error(errors) == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("name", ["ood_fpr95", "ood_auprc"])
+def test_resamples_of_pooled_scores_match_the_spread_of_fresh_samples(name):
+    views = [separation(x + 1.5, y) for x, y in np.random.default_rng(0).normal(size=(100, 2, 4000))]
+    resampled, fresh = views[0].resampled(FIGURES[name]), [view.value(FIGURES[name]) for view in views]
+    assert resampled.std() == pytest.approx(np.std(fresh), rel=0.3)
+    assert resampled.mean() == pytest.approx(fresh[0], abs=np.std(fresh) / 2)

@@ -64,7 +64,7 @@ def study(bench, method, **settings):
 
 def test_the_identity_is_stable_and_accuracy_stands_beside_it():
     found, outcome = study(bench_for(subject_for(threshold, FIVE_X, FIVE_Y)), "metamorphic")
-    assert "No output changes" in outcome.notes[0]
+    assert "No input changes" in outcome.notes[0] and outcome.figures[0].idle
     assert found == {("stability", "all inputs"): 1, ("accuracy", "clean"): 0.8}
 
 

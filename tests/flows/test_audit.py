@@ -151,7 +151,7 @@ def test_a_sample_both_proven_and_broken_fails_the_audit(beside_stack, spec, mon
 
     def unsound(*arguments):
         conditions = prove(*arguments)
-        conditions[-1].rows["correct"] = np.True_
+        conditions[-1].columns["correct"] = np.ones(len(conditions[-1].rows), bool)
         return conditions
 
     save_grid(tmp_path / "grid.npz", 20)

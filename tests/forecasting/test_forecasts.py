@@ -73,9 +73,9 @@ def test_requirements_on_a_horizon(ramps):
         return spec.requirements[0].judge(by_output([run_clean(subject)], subject.data, ERRORS)).verdict
 
     assert (
-        judged(by="horizon", group=1, at_most=6) == judged(by="channel", group="slow", at_most=3) == "meets"
+        judged(by="horizon", group=1, at_most=9) == judged(by="channel", group="slow", at_most=3) == "meets"
     )
-    assert judged(by="horizon", at_most=12) == "does not meet"
+    assert judged(by="horizon", at_most=9) == "does not meet"
     with pytest.raises(InputError, match="matches nothing"):
         judged(by="horizon", group=4, at_most=6)
 

@@ -106,7 +106,7 @@ def test_a_level_tests_nothing_only_if_it_changes_no_shard(last, notes):
     x[-1, 0, 0, 0] = last
     subject = subject_for(lambda x: total(x.flatten(1)), x)
     shards = PerturbationShard.of(method(Perturbation, "contrast", levels=0.5), subject)
-    assert len(apart(shards, subject)[0].notes) == notes
+    assert len(apart(shards, subject)[0].warnings) == notes
 
 
 def test_a_random_torch_model_answers_alike_wherever_its_shard_runs():

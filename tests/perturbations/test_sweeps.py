@@ -72,7 +72,7 @@ def test_rows_do_not_depend_on_the_batch_size_or_the_other_samples(monkeypatch):
 
 def test_a_level_that_changes_nothing_is_flagged():
     conditions = sweep(subject_for(small_convnet(), random_images()), "lost_lines", levels=[0, 0.01, 0.5])
-    assert [bool(one.notes) for one in conditions] == [False, True, False]
+    assert [bool(one.warnings) for one in conditions] == [False, True, False]
 
 
 def test_nan_answers_count_as_wrong():

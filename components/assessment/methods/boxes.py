@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from proofmark.components.assessment.intervals import Resampling
-from proofmark.components.assessment.metric import Mean, Metric, Rows, Summed, Sums
+from proofmark.components.assessment.metric import Mean, Metric, Rows, Summed, Sums, class_support
 from proofmark.components.registry import Needs
 
 _OF_BOXES = Needs(data=("image",), problems=("detection",))
@@ -33,9 +33,8 @@ class MeanAveragePrecision(Metric):
         return self._weighted(rows, resampling.weights, resampling.bucket)
 
     def support(self, rows: Rows) -> float:
-        if self.positive is None:
-            return 1.0
-        return max(1, sum(self.positive in cell for cell in rows["object_classes"])) / len(rows["objects"])
+        shown = np.concatenate([np.unique(cell) for cell in rows["object_classes"]]).astype(int)
+        return class_support(np.bincount(shown), self.positive, len(rows["objects"]))
 
     def _weighted(self, rows: Rows, weights: np.ndarray, bucket: np.ndarray) -> np.ndarray:
         """A value for each line of `weights`, which says how often the images of each bucket count."""
@@ -96,6 +95,9 @@ class LostObjects(Summed):
     higher_is_better: ClassVar[bool] = False
     method: str = "lost_objects"
 
+    def support(self, rows: Rows) -> float:
+        return max(1, np.count_nonzero(rows["objects"])) / len(rows["objects"])
+
     def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
         return (sums(rows["lost_objects"]) / sums(rows["objects"]))[:, 0]
 
@@ -103,6 +105,7 @@ class LostObjects(Summed):
 class PerImage(Mean):
     higher_is_better: ClassVar[bool] = False
     lowest: ClassVar[float] = 0
+    least_failure: ClassVar[float] = 1
 
 
 class FalseBoxes(PerImage):

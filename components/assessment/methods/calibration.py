@@ -1,5 +1,6 @@
 """Whether confidence means what it says. A NaN answer counts as certain and wrong."""
 
+from math import log
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ class Loss(Summed):
     needs: ClassVar[Needs] = Needs(data=ANY_DATA, problems=("classification",))
     higher_is_better: ClassVar[bool] = False
     lowest: ClassVar[float] = 0
+    least_failure: ClassVar[float] = 0.5
 
 
 class Brier(Loss, Mean):
@@ -26,6 +28,7 @@ class Brier(Loss, Mean):
 class NegativeLogLikelihood(Loss, Mean):
     """The mean of −ln p(label)."""
 
+    least_failure: ClassVar[float] = log(2)
     column: ClassVar[str] = "nll"
     method: str = "nll"
 

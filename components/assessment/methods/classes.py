@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeInt
 
-from proofmark.components.assessment.metric import Rows, Summed, Sums
+from proofmark.components.assessment.metric import Rows, Summed, Sums, class_support
 from proofmark.components.registry import Needs
 from proofmark.components.settings import ANY_DATA
 
@@ -19,9 +19,7 @@ class OverClasses(Summed):
     """The index of the one class to score. The mean over the classes unless given."""
 
     def support(self, rows: Rows) -> float:
-        sizes = np.bincount(rows["label"], minlength=(self.positive or 0) + 1)
-        counted = sizes[sizes > 0] if self.positive is None else np.maximum(sizes[[self.positive]], 1)
-        return float(len(counted) ** 2 / (1 / counted).sum() / sizes.sum())
+        return class_support(np.bincount(rows["label"]), self.positive, len(rows["label"]))
 
     def tallies(self, rows: Rows, sums: Sums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each class: how many rows are right, have it as their label, and have it as their answer."""
@@ -51,6 +49,10 @@ class Precision(OverClasses):
     """The mean precision of the classes. One that is never the answer scores 0."""
 
     method: str = "precision"
+
+    def support(self, rows: Rows) -> float:
+        answers = rows["prediction"]
+        return class_support(np.bincount(answers[answers >= 0]), self.positive, len(answers))
 
     def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
         right, labelled, named = self.tallies(rows, sums)

@@ -1,12 +1,15 @@
 """How often and how far the model is wrong."""
 
+from math import hypot, sqrt
 from typing import ClassVar
 
 import numpy as np
 
-from proofmark.components.assessment.metric import Mean, Metric, Proportion, Rows, Sums
+from proofmark.components.assessment.metric import Mean, Median, Proportion, Rows, Sums
 from proofmark.components.registry import Needs
 from proofmark.components.settings import ANY_DATA, ANY_PROBLEM
+
+_ROUND_OFF = 1e-6
 
 
 class Accuracy(Proportion):
@@ -35,6 +38,14 @@ class Error(Mean):
     lowest: ClassVar[float] = 0
     certifiable: ClassVar[bool] = True
 
+    def failure(self, value: float, rows: Rows) -> float:
+        """A typical error. Where the samples show none beyond round-off, that of a blind guess."""
+        target = rows["target"] if "target" in rows else np.zeros(1)
+        return value if value > _ROUND_OFF * np.abs(target).mean() else float(target.std()) or np.inf
+
+    def moved_by(self, failures: float, value: float, rows: Rows) -> float:
+        return failures * self.failure(value, rows)
+
 
 class MeanAbsoluteError(Error):
     """The mean absolute error, over all outputs."""
@@ -52,6 +63,10 @@ class RootMeanSquaredError(Error):
     def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
         return np.sqrt(super().of_sums(rows, sums))
 
+    def moved_by(self, failures: float, value: float, rows: Rows) -> float:
+        failed = value + self.failure(value, rows)
+        return hypot(sqrt(1 - failures) * value, sqrt(failures) * failed) - value
+
 
 class TargetRate(Proportion):
     """The share of samples that a targeted attack brings to its target."""
@@ -62,13 +77,11 @@ class TargetRate(Proportion):
     method: str = "target_rate"
 
 
-class MedianDistance(Metric):
+class MedianDistance(Median):
     """The median size of the smallest breaking change found, over the samples that are correct when clean."""
 
     needs: ClassVar[Needs] = Needs(problems=("classification",))
-    lowest: ClassVar[float] = 0
     method: str = "median_distance"
 
-    def value(self, rows: Rows) -> float:
-        distances = rows["distance"][rows["distance"] > 0]
-        return float(np.median(distances)) if len(distances) else np.nan
+    def values(self, rows: Rows) -> np.ndarray:
+        return rows["distance"][rows["distance"] > 0]

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeInt
 
-from proofmark.components.assessment.metric import Rows, Summed, Sums
+from proofmark.components.assessment.metric import Rows, Summed, Sums, class_support
 from proofmark.components.errors import InputError
 from proofmark.components.registry import Needs
 
@@ -34,8 +34,7 @@ class MeanIou(OfPixels):
 
     def support(self, rows: Rows) -> float:
         images = np.array([np.count_nonzero(rows[f"labelled_{index}"]) for index in self._classes(rows)])
-        images = images[images > 0] if images.any() else np.ones(1)
-        return min(1.0, float(len(images) ** 2 / (1 / images).sum() / len(rows["pixels"])))
+        return class_support(images, None, len(rows["pixels"]))
 
     def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
         hits, labelled, answered = (

@@ -35,4 +35,5 @@ class RankChange(Mean):
     needs: ClassVar[Needs] = _OF_SEARCHES
     column: ClassVar[str] = "rank_change"
     higher_is_better: ClassVar[bool] = False
+    least_failure: ClassVar[float] = 1
     method: str = "rank_change"

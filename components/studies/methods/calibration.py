@@ -47,11 +47,12 @@ class Calibration(Study):
 
     def run(self, bench: Bench) -> Outcome:
         fitting, reported = split(bench.subject.data, 1 - self.fit_share, bench.seed)
-        rows = Rows(bench.clean.rows)
-        usable = np.isin(rows["index"], fitting.position) & np.isfinite(rows.scores()).all(1)
+        rows = Rows(bench.clean.columns)
+        scores = rows.scores()
+        usable = np.isin(rows["index"], fitting.position) & np.isfinite(scores).all(1)
         if not usable.any():
             raise InputError(f"The study '{self.label}' has no finite answer to fit a temperature on.")
-        temperature = fit_temperature(rows.scores()[usable], rows["label"][usable])
+        temperature = fit_temperature(scores[usable], rows["label"][usable])
         fit: dict[str, Cell] = {
             "temperature": temperature,
             "fitted on": int(usable.sum()),
@@ -75,7 +76,7 @@ class Calibration(Study):
 
 
 def _rescored(bench: Bench, condition: Condition, samples: Dataset, temperature: float) -> View:
-    rows = Rows(condition.rows, np.flatnonzero(np.isin(condition.rows["index"], samples.position)))
+    rows = Rows(condition.columns, np.flatnonzero(np.isin(condition.columns["index"], samples.position)))
     columns = bench.subject.problem.columns(
         torch.from_numpy(rows.scores() / temperature), torch.from_numpy(rows["label"])
     )

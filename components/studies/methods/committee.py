@@ -49,7 +49,7 @@ class Committee(Study):
         disagreement = (
             np.nan_to_num(outputs.var(0).mean(1), nan=inf, posinf=inf) if graded else vote_entropy(votes)
         )
-        right = bench.clean.rows["correct"].to_numpy()
+        right = bench.clean.columns["correct"]
         bench.record(self.label, None, [(data.position, {"disagreement": disagreement, "correct": right})])
         figures = [self.measured("disagreement", AVERAGE, bench.view_of_columns(value=disagreement))]
         if not graded:

@@ -56,7 +56,7 @@ class InvalidInput(Study):
         data = sample(bench.subject.data, self.samples, "class", bench.seed)
         for case, (value, everywhere) in CASES.items():
             rows = (self._rows(bench, batch, value, everywhere) for batch in data.batches())
-            found = Rows(bench.record(f"{self.label}: {case}", None, rows).rows)
+            found = bench.record(f"{self.label}: {case}", None, rows).columns
             shares = (~found["rejected"] & ~found["correct"], found["rejected"], found["correct"])
             for name, share in zip(self.shares, shares, strict=True):
                 view = View(Rows({"index": found["index"], "value": share}), bench.units)

@@ -93,21 +93,18 @@ class Metamorphic(Study):
         original = bench.outputs()
         expected = self._expected(original)
         for level, transform in self._transforms(bench):
-            found = np.concatenate(
-                [partner.judge.outputs(transform(b)).numpy() for b in subject.data.batches()]
-            )
+            found, changed = _answers(partner, subject.data, transform)
+            idle = not (changed or level == 0 or self.partner or subject.model.random)
             if level != 0 and not self.partner and np.array_equal(found, original, equal_nan=True):
                 where = "" if level is None else f" at {format_level(level)}"
-                outcome.notes.append(
-                    f"No output changes at all{where}. Check that the transform changes the input."
-                )
+                outcome.notes.append(f"No {'input' if idle else 'output'} changes at all{where}.")
             stable = self._agree(found, expected, subject) & np.isfinite(original).all(1)
             bench.record(self.label, level, [(subject.data.position, {"correct": stable})])
-            view = bench.view_of_columns(value=stable)
-            outcome.figures.append(self.measured("stability", SHARE, view, _ALL, level))
+            views = {_ALL: bench.view_of_columns(value=stable)}
             if self.besides is not None and (others := self._decide(original) != self.besides).any():
-                part = f"besides {self.besides}"
-                outcome.figures.append(self.measured("stability", SHARE, view.where(others), part, level))
+                views[f"besides {self.besides}"] = views[_ALL].where(others)
+            figures = (self.measured("stability", SHARE, view, part, level) for part, view in views.items())
+            outcome.figures += [one.model_copy(update={"idle": idle}) for one in figures]
         self._add_context(outcome, original, bench)
         return outcome
 
@@ -158,6 +155,17 @@ class Metamorphic(Study):
         if tolerance is None:
             raise InputError(f"The study '{self.label}' needs a tolerance, since the model gives values.")
         return finite & (np.abs(found - expected).max(1) <= tolerance)
+
+
+def _answers(
+    subject: Subject, data: Dataset, transform: Callable[[Batch], Tensor]
+) -> tuple[np.ndarray, bool]:
+    """Also whether the transform changed any input."""
+    outputs, changed = [], False
+    for batch in data.batches():
+        outputs.append(subject.judge.outputs(x := transform(batch)).numpy())
+        changed = changed or not torch.equal(x, batch.x)
+    return np.concatenate(outputs), changed
 
 
 def _call(reference: str, values: np.ndarray, *level: float) -> np.ndarray:

@@ -9,13 +9,13 @@ import numpy as np
 from pydantic import Field
 
 from proofmark.components.assessment.estimates import View
-from proofmark.components.assessment.metric import Metric, Rows
+from proofmark.components.assessment.intervals import Resampling, plain_sums
+from proofmark.components.assessment.metric import Metric, Rows, Sums
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.registry import Needs
 from proofmark.components.settings import ANY_DATA, OneOrMany
 from proofmark.components.studies.statistics import (
     SEPARATION,
-    false_positive_rate,
     familiarity,
 )
 from proofmark.components.studies.study import Outcome, Study
@@ -23,34 +23,55 @@ from proofmark.components.studies.study import Outcome, Study
 if TYPE_CHECKING:
     from proofmark.components.studies.bench import Bench
 
+_ACCEPTED = 0.95
+_MOST_RANKS = 200
 
-class _FalsePositives(Metric):
+
+class _OfRanks(Metric):
+    """A function of how many familiar and unfamiliar rows have each score, from the lowest up."""
+
     share: ClassVar[bool] = True
 
+    def of_counts(self, known: np.ndarray, unknown: np.ndarray, pooled: bool) -> np.ndarray:
+        """`pooled` says that each count is of a range of scores."""
+        raise NotImplementedError
+
     def value(self, rows: Rows) -> float:
-        known = rows["positive"]
-        return (
-            false_positive_rate(rows["value"][known], rows["value"][~known])
-            if 0 < known.sum() < len(known)
-            else nan
-        )
+        return float(self._of_sums(rows, plain_sums, len(rows["value"]))[0])
+
+    def resampled(self, rows: Rows, resampling: Resampling) -> np.ndarray:
+        """Neighbouring scores are pooled, which keeps the spread. The shift that it brings is taken out."""
+        pooling = self.value(rows) - self._of_sums(rows, plain_sums, _MOST_RANKS)
+        return self._of_sums(rows, resampling.sums, _MOST_RANKS) + pooling
 
     def support(self, rows: Rows) -> float:
         return SEPARATION.support(rows)
 
+    def _of_sums(self, rows: Rows, sums: Sums, most: int) -> np.ndarray:
+        distinct, rank = np.unique(rows["value"], return_inverse=True)
+        slots = min(most, len(distinct))
+        rank = rank * slots // len(distinct)
+        known, unknown = (sums(side, rank, slots) for side in (rows["positive"], ~rows["positive"]))
+        with np.errstate(all="ignore"):
+            return self.of_counts(known, unknown, slots < len(distinct))
 
-class _AveragePrecision(_FalsePositives):
-    """The unfamiliar inputs are the positive class. The rows are in ascending order of `value`."""
 
-    def value(self, rows: Rows) -> float:
-        score = rows["value"]
-        last_of_tie = np.flatnonzero(np.append(score[1:] != score[:-1], True))
-        found = np.cumsum(~rows["positive"])[last_of_tie]
-        return (
-            float((np.diff(found, prepend=0) * found / (last_of_tie + 1)).sum() / found[-1])
-            if found[-1]
-            else nan
-        )
+class _FalsePositives(_OfRanks):
+    """The share of the unfamiliar inputs that pass the highest threshold which accepts 95% of the familiar."""
+
+    def of_counts(self, known: np.ndarray, unknown: np.ndarray, pooled: bool) -> np.ndarray:
+        higher = known.sum(1, keepdims=True) - known.cumsum(1)
+        wanting = _ACCEPTED * known.sum(1, keepdims=True) - 1e-9 - higher
+        accepted = (wanting / known).clip(0, 1) if pooled else wanting > 0
+        return np.where(known.any(1), (unknown * accepted).sum(1) / unknown.sum(1), nan)
+
+
+class _AveragePrecision(_OfRanks):
+    """The unfamiliar inputs are the positive class."""
+
+    def of_counts(self, known: np.ndarray, unknown: np.ndarray, pooled: bool) -> np.ndarray:
+        precision = unknown.cumsum(1) / np.maximum((known + unknown).cumsum(1), 1)
+        return (unknown * precision).sum(1) / unknown.sum(1)
 
 
 FIGURES = {
@@ -77,7 +98,7 @@ class OutOfDistribution(Study):
     def run(self, bench: Bench) -> Outcome:
         other, outcome = bench.open_data(self.data), Outcome()
         known, unknown = familiarity(bench.outputs()), familiarity(bench.outputs(other))
-        right = {"correct": bench.clean.rows["correct"].to_numpy()}
+        right = {"correct": bench.clean.columns["correct"]}
         foreign = {"correct": np.zeros(len(other), bool), "other_data": np.ones(len(other), bool)}
         bench.record(f"{self.label}: familiar", None, [(bench.subject.data.position, known | right)])
         bench.record(f"{self.label}: unfamiliar", None, [(other.position, unknown | foreign)])
@@ -99,5 +120,5 @@ def separation(known: np.ndarray, unknown: np.ndarray) -> View:
     score = np.concatenate(
         [np.where(np.isnan(known), -inf, known), np.where(np.isnan(unknown), inf, unknown)]
     )
-    order = np.argsort(score)
-    return View(Rows({"index": order, "value": score[order], "positive": order < len(known)}))
+    index = np.arange(len(score))
+    return View(Rows({"index": index, "value": score, "positive": index < len(known)}))

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from proofmark.components.assessment.intervals import clopper_pearson
+from proofmark.components.assessment.subgroups import SMALL_GROUP
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.errors import InputError
 from proofmark.components.settings import AnyCase
@@ -52,7 +53,9 @@ class Shift(Study):
         corrected, count = min(1.0, tests[0][2] * len(tests)), len(first) + len(second)
         first, second = standardised(first[:_MOST_IN_MMD], second[:_MOST_IN_MMD])
         distance, p = mmd(first, second, self.permutations, bench.seed)
-        p_interval = clopper_pearson(round(p * (self.permutations + 1)), self.permutations + 1)
+        low, high = clopper_pearson(round(p * (self.permutations + 1)), self.permutations + 1)
+        # A large p-value on a handful says that the tests are weak, and not that the sets are alike.
+        firm = min(map(len, sets)) >= SMALL_GROUP
         verdict: dict[str, Cell] = {
             "shift": bool(flagged) or p < ALPHA,
             "features tested": len(tests),
@@ -68,8 +71,8 @@ class Shift(Study):
         )
         return Outcome(
             figures=[
-                self.figure("feature_shift_p", corrected, (corrected, corrected), count),
-                self.figure("mmd_p", p, p_interval, len(first) + len(second)),
+                self.figure("feature_shift_p", corrected, (corrected * firm, corrected), count),
+                self.figure("mmd_p", p, (low * firm, high), len(first) + len(second)),
             ],
             tables={"Shift": [verdict], "Features, most shifted first": listed[:_MOST_LISTED]},
             plots=[_embedding(first, second)],

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -29,11 +32,11 @@ from proofmark.components.studies.study import Cell, Outcome, Study
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from proofmark.components.data.dataset import Dataset
+    from proofmark.components.data.dataset import Batch, Dataset
     from proofmark.components.studies.bench import Bench
 
 
-_MOST_IN_MMD, _MOST_SITES = 300, 50
+_MOST_IN_MMD, _MOST_SITES, _MOST_FITTED = 300, 50, 100_000
 _NEEDS_TIME = "It needs each sample's time. Set data.time."
 
 
@@ -55,37 +58,29 @@ class Split(Study):
     def functions(self) -> tuple[str | None]:
         return (self.recipe,)
 
-    def compared(self, bench: Bench, splits: dict[str, tuple[Dataset, Dataset]]) -> Outcome:
+    def compared(self, bench: Bench, splits: Iterable[tuple[str, tuple[Dataset, Dataset]]]) -> Outcome:
         """These (training, test) sets beside a random split."""
         outcome, rows = Outcome(), list[dict[str, Cell]]()
-        for part, (training, test) in ({"random split": self.split(bench, "class")} | splits).items():
+        for part, (training, test) in chain([("random split", self.split(bench, "class"))], splits):
             if min(len(training), len(test)) < 2:
                 raise InputError(
                     f"The study '{self.label}' has fewer than two samples on a side of '{part}'."
                 )
-            x, later = (each.batch(slice(None)).x.flatten(1).numpy() for each in (training, test))
-            columns = bench.subject.problem.columns(
-                self._answers(bench, x, training.y, later), torch.tensor(test.y)
+            training = training.subset(evenly(len(training), _MOST_FITTED))
+            answer = self._fitted(bench, _flat(training.batch(slice(None))), training.y)
+            answers = (
+                (b.position, bench.subject.problem.columns(answer(_flat(b)), b.y)) for b in test.batches()
             )
-            condition = bench.record(f"{self.label}: refit, {part}", None, [(test.position, columns)])
-            view = View(Rows(condition.rows), units_of(test))
+            condition = bench.record(f"{self.label}: refit, {part}", None, answers)
+            view = View(Rows(condition.columns), units_of(test))
             outcome.figures += [
                 self.measured(f"refit_{name}", named(name), view, part)
                 for name in bench.subject.problem.metrics
             ]
-            distance, p = mmd(
-                *standardised(*(each[evenly(len(each), _MOST_IN_MMD)] for each in (x, later))),
-                seed=bench.seed,
-            )
-            rows.append(
-                {
-                    "split": part,
-                    "training samples": len(x),
-                    "test samples": len(later),
-                    "MMD²": distance,
-                    "p": p,
-                }
-            )
+            sides = (_flat(each.batch(evenly(len(each), _MOST_IN_MMD))) for each in (training, test))
+            distance, p = mmd(*standardised(*sides), seed=bench.seed)
+            sizes = {"training samples": len(training), "test samples": len(test)}
+            rows.append({"split": part, **sizes, "MMD²": distance, "p": p})
         outcome.tables["Shift from training to test"] = rows
         return outcome
 
@@ -93,15 +88,20 @@ class Split(Study):
         data = bench.subject.data
         return split(replace(data, structure=replace(data.structure, split_by=way)), self.share, bench.seed)
 
-    def _answers(self, bench: Bench, x: np.ndarray, y: np.ndarray, later: np.ndarray) -> Tensor:
-        graded = bench.subject.problem.graded
-        with blamed(f"The study '{self.label}' cannot fit its learner"):
-            learner = resolve(self.recipe)() if self.recipe else self._learner(graded, bench.seed)
-            if graded:
-                fitted = (learner.fit(x, target).predict(later) for target in y.T)
-                return torch.from_numpy(np.stack([*fitted], 1)).float()
-            answers = torch.from_numpy(learner.fit(x, y).predict(later))
-        return torch.nn.functional.one_hot(answers, int(bench.subject.data.y.max()) + 1).float()
+    def _fitted(self, bench: Bench, x: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray], Tensor]:
+        """A learner for the classes, or one for each target, with answers in the form of the model's."""
+        graded, failure = bench.subject.problem.graded, f"The study '{self.label}' cannot fit its learner"
+        make = resolve(self.recipe) if self.recipe else partial(self._learner, graded, bench.seed)
+        with blamed(failure):
+            learners = [make().fit(x, target) for target in (y.T if graded else [y])]
+        classes = 0 if graded else int(bench.subject.data.y.max()) + 1
+
+        def answer(later: np.ndarray) -> Tensor:
+            with blamed(failure):
+                found = torch.from_numpy(np.stack([each.predict(later) for each in learners], 1))
+            return (found if graded else torch.nn.functional.one_hot(found[:, 0], classes)).float()
+
+        return answer
 
     def _learner(self, graded: bool, seed: int) -> Any:
         from sklearn import ensemble, linear_model, pipeline, preprocessing
@@ -128,7 +128,7 @@ class TemporalSplit(Split):
         return _NEEDS_TIME if data.structure.time is None else super().obstacle(data)
 
     def run(self, bench: Bench) -> Outcome:
-        outcome = self.compared(bench, self.growing(bench))
+        outcome = self.compared(bench, self.growing(bench).items())
         for number, period in enumerate(np.array_split(_in_time(bench.subject.data), self.windows), 1):
             view = bench.view(bench.clean).where(np.isin(np.arange(len(bench.subject.data)), period))
             about = {"kind": "study", "method": self.label, "group": (f"period {number} of {self.windows}",)}
@@ -173,11 +173,15 @@ class SiteSplit(Split):
             raise InputError(
                 f"'{self.site}' has {len(sites):,} values, and at most {_MOST_SITES} can be held out."
             )
-        held = {
-            f"{self.site} {site}": (training.subset(before != site), test.subset(after == site))
+        held = (
+            (f"{self.site} {site}", (training.subset(before != site), test.subset(after == site)))
             for site in sites
-        }
+        )
         return self.compared(bench, held)
+
+
+def _flat(batch: Batch) -> np.ndarray:
+    return batch.x.flatten(1).numpy()
 
 
 def _in_time(data: Dataset) -> np.ndarray:

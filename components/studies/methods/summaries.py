@@ -187,7 +187,8 @@ class FirstFailure(Summary):
     def run(self, bench: Bench) -> Outcome:
         outcome, rows = Outcome(), list[dict[str, Cell]]()
         for name, own in _by_method(bench.swept).items():
-            first = own[0].rows.drop_duplicates("index")["first_failure"].to_numpy()
+            first = own[0].columns["first_failure"]
+            first = first[own[0].columns["repeat"] == 0] if "repeat" in own[0].columns else first
             for level in sorted(one.level or 0 for one in own):
                 view = bench.view_of_columns(value=first > level)
                 outcome.figures.append(self.measured("survival", SHARE, view, name, level))
