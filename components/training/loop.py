@@ -49,14 +49,29 @@ def train(trainer: Trainer, network: nn.Module, course: Course) -> Trained:
         return _Loop(trainer, network, course).run()
 
 
+def _fastest_layout(network: nn.Module, x: Tensor) -> torch.memory_format:
+    """Channels last, unless the network flattens its features with `view`, which fails on that."""
+    try:
+        with torch.no_grad():
+            trial = copy_of(network).to(memory_format=torch.channels_last).eval()
+            trial(x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x)
+    except RuntimeError:
+        return torch.contiguous_format
+    return torch.channels_last
+
+
 class _Loop:
     def __init__(self, trainer: Trainer, network: nn.Module, course: Course) -> None:
         share = min(trainer.validation_share, MAX_VALIDATION / len(course.data))
         data, held_out = split(course.data, share, course.seed)
         self.validation = trainer.held_out(held_out)
-        network = copy_of(network).to(course.device).to(memory_format=torch.channels_last)
+        network = copy_of(network).to(course.device)
+        layout = _fastest_layout(network, data.batch(slice(2)).x.to(course.device))
+        network.to(memory_format=layout)
         self.trainer, self.course = trainer, course
-        self.session = session = Session(trainer, network, course, data, torch.Generator(course.device))
+        self.session = session = Session(
+            trainer, network, course, data, torch.Generator(course.device), layout
+        )
         self.averaged, self.kept = copy_of(network), copy_of(network)
         # A constant such as an attention mask's −inf would average to NaN.
         self.finite = [bool(one.isfinite().all()) for one in _floats(network)]

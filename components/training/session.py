@@ -34,6 +34,7 @@ class Session:
     """The course's data without the validation samples."""
     random: torch.Generator
     """Seeded afresh for each epoch, as torch's global generator is."""
+    layout: torch.memory_format = torch.contiguous_format
     steering: Steering = field(default_factory=Steering)
     extras: nn.ModuleDict = field(default_factory=nn.ModuleDict)
     """What `begin` adds here is trained and checkpointed with the network, but not exported."""
@@ -45,7 +46,7 @@ class Session:
     def placed(self, x: Tensor) -> Tensor:
         """On the device, in the memory layout that is fastest there."""
         x = x.to(self.random.device)
-        return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+        return x.contiguous(memory_format=self.layout) if x.ndim == 4 else x
 
     def step(self, batch: Batch, eps: float, progress: float = 1.0, epoch: int = 0) -> Step:
         x, y = self.placed(batch.x), batch.y.to(self.random.device)

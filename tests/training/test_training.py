@@ -329,3 +329,23 @@ def test_a_shift_and_a_flip_move_a_mask_with_its_image():
     x = data.batch(slice(16)).x
     moved = augmentation(session)(Batch(data.position, x, (x[:, 1] > 0.5).long()), 1)
     assert not torch.equal(moved.x, x) and torch.equal(moved.y, (moved.x[:, 1] > 0.5).long())
+
+
+class Viewing(nn.Module):
+    """Flattens as most tutorials do."""
+
+    def __init__(self):
+        super().__init__()
+        self.features, self.head = nn.Conv2d(3, 4, 3), nn.Linear(16, 2)
+
+    def forward(self, x):
+        return self.head(self.features(x).relu().view(x.size(0), -1))
+
+
+@pytest.mark.parametrize("method", ["pgd", "trades", "certified", "purifier"])
+def test_a_network_that_flattens_with_view_learns(method):
+    torch.manual_seed(0)
+    y = np.arange(60) % 2
+    x = np.random.default_rng(0).random((60, 3, 4, 4)) * 0.2 + 0.8 * y[:, None, None, None]
+    network = trained(Viewing(), data_for(x, y), "vanilla", epochs=5, batch_size=8).network
+    assert accuracy(trained(network, data_for(x, y), method, eps=0.02).network, x, y) == 1
