@@ -19,8 +19,10 @@ from proofmark.components.models.agreement import require_agreement
 from proofmark.components.models.export import quiet
 from proofmark.components.models.guards import blamed
 from proofmark.components.models.load import open_model
+from proofmark.components.models.modules import Adapted
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.models.stamp import stamp
+from proofmark.components.models.torch_source import Scores
 
 MODEL_FILE, PROGRAM_FILE, WEIGHTS_FILE = "model.onnx", "model.pt2", "weights.safetensors"
 
@@ -70,8 +72,17 @@ def _export(network: nn.Module, x: Tensor, data: Dataset, folder: Path, for_torc
     onnx.save(proto, folder / MODEL_FILE)
     if for_torch:
         torch.export.save(_program(network, x), folder / PROGRAM_FILE)
-        weights = {name: value.contiguous().clone() for name, value in network.state_dict().items()}
+        weights = {
+            name: value.contiguous().clone() for name, value in _as_given(network).state_dict().items()
+        }
         save_file(weights, folder / WEIGHTS_FILE)
+
+
+def _as_given(network: nn.Module) -> nn.Module:
+    """A user's own module without our wrappers, so that its weights load into their class."""
+    if isinstance(network, Adapted) and isinstance(network.network, Scores):
+        return network.network.network
+    return network
 
 
 def _program(network: nn.Module, x: Tensor) -> torch.export.ExportedProgram:

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from intake.kit import check
 from known_models import attack, random_images, small_convnet, subject_for, survivors
 from onnxruntime import InferenceSession
+from safetensors.torch import load_file
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -349,3 +351,13 @@ def test_a_network_that_flattens_with_view_learns(method):
     x = np.random.default_rng(0).random((60, 3, 4, 4)) * 0.2 + 0.8 * y[:, None, None, None]
     network = trained(Viewing(), data_for(x, y), "vanilla", epochs=5, batch_size=8).network
     assert accuracy(trained(network, data_for(x, y), method, eps=0.02).network, x, y) == 1
+
+
+def test_the_weights_of_an_own_class_load_into_it(tmp_path):
+    x, y = np.random.default_rng(0).random((20, 3, 4, 4)), np.arange(20) % 2
+    subject, _ = check(Viewing(), (x, y), {"normalize": {"mean": 0.5}})
+    network = trained(subject.model.module(), subject.data, "vanilla").network
+    export_network(network, subject.data, tmp_path)
+    (own := Viewing()).load_state_dict(load_file(tmp_path / "weights.safetensors"))
+    x = torch.tensor(x).float()
+    assert torch.allclose(own(x - 0.5), network(x), atol=1e-5)
