@@ -25,6 +25,16 @@ from proofmark.conf.spec_file import load_spec
 sys.path.append(str(Path(__file__).parents[1]))
 from subjects import SUBJECTS, sections
 
+BUDGETS = {
+    "wide_mlp": 1e-4,
+    "deep_mlp": 1e-3,
+    "vit": 1e-4,
+    "images_224": 1e-6,
+    "classes_100": 1e-4,
+    "table": 0.02,
+}
+"""Random weights are far from robust. At these budgets most samples hold, so that proofs are timed too."""
+
 
 def opened(folder: Path, name: str, samples: int) -> tuple[Subject, Domain]:
     content = sections(folder, name, SUBJECTS[name].small)
@@ -34,9 +44,7 @@ def opened(folder: Path, name: str, samples: int) -> tuple[Subject, Domain]:
     return subject, spec.constraints.domain(subject.data)
 
 
-def question_for(method: str, subject: Subject, timeout: float) -> Certificate:
-    """A grey level for images, and a fiftieth of a column's deviation for tables."""
-    eps = 1 / 255 if subject.data.kind == "image" else 0.02
+def question_for(method: str, eps: float, timeout: float) -> Certificate:
     own = {"sigma": 30 * eps, "draws": 1000} if method == "smoothing" else {"timeout": timeout}
     return Certificate.model_validate({"method": method, "eps": eps, **own})
 
@@ -82,7 +90,7 @@ if __name__ == "__main__":
             flush=True,
         )
         for method in options.methods:
-            arguments = question_for(method, subject, options.timeout), subject, domain
+            arguments = question_for(method, BUDGETS[name], options.timeout), subject, domain
             child = multiprocessing.get_context("fork").Process(target=measure, args=arguments)
             child.start()
             child.join()

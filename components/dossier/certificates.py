@@ -43,6 +43,8 @@ MOST_INLINE = 64
 """A sample with more values is not spelt out in its record."""
 _MOST_OUTPUTS = 1000
 MOST_FILES, MOST_BYTES = 1000, 100 * 10**6
+_TOLD = ("outcome", "certified_radius", "proven_radius", "broken_radius")
+"""The columns that a record's log gives."""
 _ANSWERS: dict[str, Answer] = {"proven": "unsat", "broken": "sat"}
 _NOT_WRITTEN = "The file is beyond dossier.vnnlib_files. `proofmark vnnlib` writes it from this dossier."
 _PROBABILISTIC = "A statement about the smoothed model, wrong with a chance of {:g}. It is no proof."
@@ -130,18 +132,19 @@ class _Budget:
         """Whether its verdicts are about a property at all."""
         return self.condition.alpha is None and not self.around.states_nothing
 
-    def records(self, files: int) -> list[PropertyRecord]:
-        """The first `files` samples get a VNN-LIB file."""
-        rows, found = self.condition.rows.set_index("index").to_dict("index"), list[PropertyRecord]()
+    def records(self, files: int) -> Iterator[list[PropertyRecord]]:
+        """Batch by batch. The first `files` samples get a VNN-LIB file."""
+        table, done = self.condition.rows.set_index("index").filter(["verdict", "seconds", *_TOLD]), 0
         examples = self.condition.examples if self.examples_file else {}
         if self.examples_file:
             index = sorted(examples)
             x = np.array([examples[position] for position in index], np.float32)
             np.savez(self.filing.path(self.examples_file), index=np.array(index, np.int64), x=x)
         for batch in self.subject.data.batches():
-            replayed = self._replayed(batch, examples)
+            rows, replayed = table.loc[batch.position].to_dict("index"), self._replayed(batch, examples)
+            found = list[PropertyRecord]()
             for position, x, y in zip(batch.position.tolist(), batch.x.numpy(), batch.y.numpy(), strict=True):
-                region = self._region(position, x, y, len(found) < files)
+                region = self._region(position, x, y, done + len(found) < files)
                 record, distance = self._record(region, rows[position]), None
                 if record.result == "falsified" and position in replayed:
                     outcome, distance = replayed[position]
@@ -151,7 +154,8 @@ class _Budget:
                 found.append(
                     compared(record, self.filing.settings.declared, distance, scales=self.around.scales)
                 )
-        return found
+            done += len(found)
+            yield found
 
     def _replayed(self, batch: Batch, examples: dict[int, np.ndarray]) -> dict[int, tuple[Replayed, float]]:
         rows = [row for row, position in enumerate(batch.position.tolist()) if position in examples]
@@ -199,8 +203,7 @@ class _Budget:
         )
         if self.condition.alpha is not None:
             verifier = verifier.model_copy(update={"method": "probabilistic", "assumes": region.note})
-        told = ("outcome", "certified_radius", "proven_radius", "broken_radius")
-        facts = {name: row[name] for name in told if name in row}
+        facts = {name: row[name] for name in _TOLD if name in row}
         log = [
             f"{name}: {value}" for name, value in facts.items() if isinstance(value, str) or not isnan(value)
         ]

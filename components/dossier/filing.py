@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 
@@ -76,42 +77,43 @@ class Filing:
         name: str,
         question: Question,
         frozen: Frozen | None,
-        records: list[PropertyRecord],
+        records: Iterator[list[PropertyRecord]],
         **about: Any,
     ) -> None:
-        """Write the records, their log and their rows of the region table. `about` are fields of `Goal`."""
-        stem, model = self.stem(name), records[0].model
+        """Write the records, a batch at a time, with their log and table rows. `about` are fields of `Goal`."""
+        stem, results, comparison = self.stem(name), Counter[str](), Counter[str]()
         file, log = f"{DOSSIER}/records/{stem}.jsonl", f"{DOSSIER}/logs/{stem}.log"
-        self._write_lines(file, (one.model_dump_json() for one in records))
-        self._write_lines(log, (line for one in records for line in _log(one)))
-        append_table(self.path(f"{DOSSIER}/regions.csv"), list(map(_region_row, records)))
-        self.errors += [f"{one.property_id}: {one.error}" for one in records if one.error]
-        self.shown.append(sorted(records, key=lambda one: _WORST_FIRST.index(one.result))[:MOST_SHOWN])
+        shown: list[PropertyRecord] = []
+        first, *_ = opening = next(records)
+        for batch in chain([opening], records):
+            self._append_lines(file, (one.model_dump_json() for one in batch))
+            self._append_lines(log, (line for one in batch for line in _log(one)))
+            append_table(self.path(f"{DOSSIER}/regions.csv"), list(map(_region_row, batch)))
+            self.errors += [f"{one.property_id}: {one.error}" for one in batch if one.error]
+            shown = sorted(shown + batch, key=lambda one: _WORST_FIRST.index(one.result))[:MOST_SHOWN]
+            results.update(one.result for one in batch)
+            comparison.update(one.declared_level_comparison for one in batch)
+        self.shown.append(shown)
         self.goals.append(
             Goal(
                 name=name,
                 question=question.model_dump(mode="json"),
-                reason=_reason(question, records[0]),
+                reason=_reason(question, first),
                 nodes=len(frozen.proto.graph.node) if frozen else None,
                 weights=frozen.weights if frozen else None,
-                model=model,
-                results=tally(Result, (one.result for one in records)),
-                comparison=tally(Comparison, (one.declared_level_comparison for one in records)),
-                triggers=_triggers(records[0]),
+                model=first.model,
+                results={word: results[word] for word in get_args(Result)},
+                comparison={word: comparison[word] for word in get_args(Comparison)},
+                triggers=_triggers(first),
                 records=file,
                 log=log,
                 **about,
             )
         )
 
-    def _write_lines(self, name: str, lines: Iterable[str]) -> None:
-        with self.path(name).open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+    def _append_lines(self, name: str, lines: Iterable[str]) -> None:
+        with self.path(name).open("a", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
             file.writelines(f"{line}\n" for line in lines)
-
-
-def tally(words: Any, found: Iterable[str]) -> dict:
-    counts = Counter(found)
-    return {word: counts[word] for word in get_args(words)}
 
 
 def append_table(path: Path, rows: Sequence[dict[str, object]]) -> None:

@@ -39,9 +39,9 @@ class Dossier:
     def path(self, name: str | None) -> Path:
         return inside(self.folder, str(name))
 
-    def records(self, goal: Goal) -> list[PropertyRecord]:
+    def records(self, goal: Goal) -> Iterator[PropertyRecord]:
         with self.path(goal.records).open("rb") as file:
-            return list(map(PropertyRecord.model_validate_json, file))
+            yield from map(PropertyRecord.model_validate_json, file)
 
     def frozen(self, goal: Goal) -> Frozen:
         name = str(goal.model.exported_file)

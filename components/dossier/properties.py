@@ -55,7 +55,7 @@ def file_property(
     record = compared(record, filing.settings.declared, distance_from_centre(record), same_units)
     about = {"kind": "property", "entry": entry, "property_files": sorted({name, plain})}
     about |= {"inputs": specification.inputs, "outputs": specification.outputs}
-    filing.add_goal(record.property_id, question, frozen, [record], **about)
+    filing.add_goal(record.property_id, question, frozen, iter([[record]]), **about)
     return record
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 
@@ -17,6 +18,8 @@ from proofmark.components.subject import Subject
 from proofmark.components.verification.questions import Certificate
 from proofmark.components.verification.records import PropertyRecord
 
+_NOT_OF_THE_SAMPLES = "the records are not of the saved samples"
+
 
 @dataclass
 class BudgetReplay:
@@ -24,26 +27,41 @@ class BudgetReplay:
     subject: Subject
     """The exported model, and the saved samples."""
     around: Surroundings
-    records: dict[int, PropertyRecord]
     examples: dict[int, np.ndarray]
+    records: dict[int, PropertyRecord] = field(default_factory=dict)
     distances: dict[int, float] = field(default_factory=dict)
-    """Of each confirmed counterexample."""
+    """Of each confirmed counterexample. These two are of the current batch."""
 
-    def run(self, question: dict, proving: Proving) -> None:
-        if self.records.keys() != set(self.subject.data.position.tolist()):
-            raise ValueError("the records are not of the saved samples")
-        proven = []
+    def run(
+        self, records: Iterator[PropertyRecord], question: dict, proving: Proving
+    ) -> Iterator[tuple[PropertyRecord, float | None]]:
+        """Gives each record back, with its counterexample's distance."""
+        proven: dict[int, str] = {}
         for batch in self.subject.data.batches():
-            standing = [row for row in range(len(batch.x)) if self._stands(batch, row)]
-            results = {row: self.records[batch.position[row]].result for row in standing}
-            self._counterexamples(batch, [row for row in standing if results[row] == "falsified"])
-            proven += self._centres(batch, [row for row in standing if results[row] == "proven"])
-        if proven and (settings := proving.settings(self.replay, question)):
+            positions = batch.position.tolist()
+            self.records, self.distances = dict(zip(positions, records, strict=False)), {}
+            if [record.region.sample for record in self.records.values()] != positions:
+                raise ValueError(_NOT_OF_THE_SAMPLES)
+            xs, ys = batch.x.numpy(), batch.y.numpy()
+            standing = {
+                row: record.result
+                for row, record in enumerate(self.records.values())
+                if self._stands(record, xs[row], np.asarray(ys[row]))
+            }
+            self._counterexamples(batch, [row for row in standing if standing[row] == "falsified"])
+            right = self._centres(batch, [row for row in standing if standing[row] == "proven"])
+            if right and proving.repeats(self.replay):
+                proven |= {position: self.records[position].property_id for position in right}
+            yield from ((record, self.distances.get(position)) for position, record in self.records.items())
+        if next(records, None):
+            raise ValueError(_NOT_OF_THE_SAMPLES)
+        if proven:
             threat = self.around.threat
-            self._prove(Certificate(norm=threat.norm, eps=(threat.eps,), **settings), proven)
+            self._prove(
+                Certificate(norm=threat.norm, eps=(threat.eps,), **proving.settings(question)), proven
+            )
 
-    def _stands(self, batch: Batch, row: int) -> bool:
-        record, x, y = self.records[batch.position[row]], batch.x[row].numpy(), batch.y[row].numpy()
+    def _stands(self, record: PropertyRecord, x: np.ndarray, y: np.ndarray) -> bool:
         region = record.region
         files = filter(None, (region.property_file, record.counterexample.file))
         cause = " ".join(filter(None, map(self.replay.changes.get, files)))
@@ -85,15 +103,13 @@ class BudgetReplay:
             self.replay.fail(self.records[position].property_id, unproven(True, 0))
         return batch.position[rows][right].tolist()
 
-    def _prove(self, question: Certificate, positions: list[int]) -> None:
+    def _prove(self, question: Certificate, names: dict[int, str]) -> None:
         data = self.subject.data
         chosen = Subject(
-            self.subject.model, data.subset(np.isin(data.position, positions)), self.subject.problem
+            self.subject.model, data.subset(np.isin(data.position, list(names))), self.subject.problem
         )
         [again] = question.certify(chosen, self.around.threat.domain)
         for position, verdict in zip(again.rows["index"], again.rows["verdict"], strict=True):
             self.replay.checked[PROOFS] += verdict == "proven"
             if verdict != "proven":
-                self.replay.fail(
-                    self.records[position].property_id, unproven(verdict == "broken", question.timeout)
-                )
+                self.replay.fail(names[position], unproven(verdict == "broken", question.timeout))

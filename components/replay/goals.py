@@ -14,7 +14,7 @@ from proofmark.components.dossier.properties import distance_from_centre, stated
 from proofmark.components.dossier.settings import DossierSettings
 from proofmark.components.problems.problem import Problem
 from proofmark.components.replay.certificates import BudgetReplay
-from proofmark.components.replay.findings import Fault, Replay
+from proofmark.components.replay.findings import Replay
 from proofmark.components.replay.properties import Proving, replay_property
 from proofmark.components.reporting.originals import Originals
 from proofmark.components.reporting.stored import StoredRun
@@ -69,28 +69,22 @@ class DossierReplay:
             )
 
     def _of_property(self, goal: Goal) -> list[str | None]:
-        restated = self.settings.must_hold.get(goal.name) != self.dossier.manifest.settings.must_hold.get(
-            goal.name
-        )
+        now, then = self.settings.must_hold, self.dossier.manifest.settings.must_hold
         source = f"input:{goal.question['vnnlib']}"
         return [
             f"spec:properties[{goal.entry}]",
             source,
             *goal.property_files,
-            "spec:dossier" if restated else None,
+            "spec:dossier" if now.get(goal.name) != then.get(goal.name) else None,
         ]
 
     def _property(self, goal: Goal) -> None:
         [record], listed = self.dossier.records(goal), self.run.result.properties[goal.entry :][:1]
         if listed != [record]:
-            self.replay.faults.append(
-                Fault(goal.name, "fails", "Its record in result.json is not the dossier's.")
-            )
+            self.replay.fail(goal.name, "Its record in result.json is not the dossier's.")
             return
-        specification, frozen = (
-            read_vnnlib(self.dossier.path(record.region.property_file)),
-            self.dossier.frozen(goal),
-        )
+        specification = read_vnnlib(self.dossier.path(record.region.property_file))
+        frozen = self.dossier.frozen(goal)
         stated = stated_for(record, self.settings, specification, frozen)
         replay_property(self.replay, record, specification, frozen, stated, goal.question, self.proving)
         self._compare(
@@ -100,8 +94,7 @@ class DossierReplay:
         )
 
     def _certificate(self, goal: Goal) -> None:
-        records = self.dossier.records(goal)
-        if records[0].verifier.method == "probabilistic":
+        if next(self.dossier.records(goal)).verifier.method == "probabilistic":
             self.replay.skip("Probabilistic certificates, beyond their hashes: they have no proof to repeat.")
             return
         problem = self.problem_of(self.dossier.centres)
@@ -114,12 +107,10 @@ class DossierReplay:
             self.replay,
             Subject(self.dossier.frozen(goal).model, self.dossier.centres.data, problem),
             self.dossier.surroundings(goal),
-            {one.region.sample: one for one in records if one.region.sample is not None},
             {} if goal.counterexamples in self.replay.changes else self.dossier.counterexamples(goal),
         )
-        budget.run(goal.question, self.proving)
-        for position, record in budget.records.items():
-            self._compare(record, budget.distances.get(position), scales=budget.around.scales)
+        for record, distance in budget.run(self.dossier.records(goal), goal.question, self.proving):
+            self._compare(record, distance, scales=budget.around.scales)
 
     def _compare(self, record: PropertyRecord, distance: float | None, **units: Any) -> None:
         self.comparison[

@@ -23,11 +23,14 @@ class Proving:
     wanted: bool = False
     timeout: float | None = None
 
-    def settings(self, replay: Replay, question: dict) -> dict | None:
-        """The recorded method and time limit. `auto` stands in for a plugin that is not loaded."""
+    def repeats(self, replay: Replay) -> bool:
+        """Asked at a proof. If not, the replay says that it left them unchecked."""
         if not self.wanted:
             replay.skip(_NOT_PROVEN_AGAIN)
-            return None
+        return self.wanted
+
+    def settings(self, question: dict) -> dict:
+        """The recorded method and time limit. `auto` stands in for a plugin that is not loaded."""
         method = question["method"] if question["method"] in Verifier.registered() else "auto"
         return {"method": method, "timeout": self.timeout or question["timeout"]}
 
@@ -62,8 +65,8 @@ def replay_property(
         fault = replayed.fault
     elif record.result == "proven":
         fault = gap_in_proof(specification, stated)
-        if not fault and (settings := proving.settings(replay, question)):
-            asked = Property(vnnlib=specification.path, **settings)
+        if not fault and proving.repeats(replay):
+            asked = Property(vnnlib=specification.path, **proving.settings(question))
             again = check_property(asked, frozen.proto, specification=specification).result
             replay.checked[PROOFS] += again == "proven"
             fault = None if again == "proven" else unproven(again == "falsified", asked.timeout)

@@ -28,7 +28,7 @@ from proofmark.components.threat import Threat
 from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.cores import cores_for
 from proofmark.components.verification.deadline import Deadline
-from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion, probes
+from proofmark.components.verification.fidelity import cushion, points_around, tie_of
 from proofmark.components.verification.questions import Certificate
 from proofmark.components.verification.ranges import output_range
 from proofmark.components.verification.samples import Setting, region_around
@@ -93,21 +93,15 @@ class _Image:
     def __init__(self, setting: Setting, batch: Batch, surrogate: Surrogate, largest: float) -> None:
         subject = setting.subject
         assert isinstance(subject.problem, Segmentation)
-        self._setting, self._batch, self._surrogate, self._problem = (
-            setting,
-            batch,
-            surrogate,
-            subject.problem,
-        )
+        self._setting, self._batch = setting, batch
+        self._surrogate, self._problem = surrogate, subject.problem
         self._ledger, self._duels = Ledger(subject.judge, batch), _duels(subject.problem.classes).double()
         self._answer = self._problem.answer(self._ledger.clean)[0]
-        points = torch.cat(
-            [batch.x, probes(*Threat(setting.norm, largest, setting.domain).box(batch.x)).float()]
-        )
+        [points] = points_around(batch.x, Threat(setting.norm, largest, setting.domain))
         logits = self._problem.logits(subject.model.graph_scores(points)).double()
         ours = setting.network(points.flatten(1).to(subject.device, torch.float64)).cpu()
         room = cushion(ours, (self._duels @ logits).flatten(1)) + 2.0**-21 * logits.abs().max()
-        self._room = room + (0.0 if subject.model.before_activation is None else PROBABILITY_TIE)
+        self._room = room + tie_of(subject.model)
 
     def certify(self, eps: float, timeout: float, condition: Condition) -> Tensor:
         """Records the worst figures that the bounds leave possible. Returns which pixels keep their answer."""
@@ -137,10 +131,8 @@ class _Image:
     def _attack(self, eps: float) -> None:
         """A pixel that is seen to turn needs no tighter bound."""
         if eps > 0:
-            threat, generator = (
-                Threat(self._setting.norm, eps, self._setting.domain),
-                torch.Generator(self._setting.subject.device),
-            )
+            threat = Threat(self._setting.norm, eps, self._setting.domain)
+            generator = torch.Generator(self._setting.subject.device)
             search = Search(self._ledger, threat, self._surrogate, generator.manual_seed(0))
             attack_pixelwise(search)
             if self._surrogate.has_gradients:

@@ -176,7 +176,7 @@ class Instance:
     def _network_for(self, region: Region, box: Box) -> tuple[Network, Tensor]:
         """The network on which to decide this box, and the cushion for each of its outputs."""
         network, logits = self.imported.network, self.imported.logits
-        corners = probes(region.lower, region.upper).numpy(force=True)
+        corners = probes(region.lower, region.upper)[0].numpy(force=True)
         points: np.ndarray = corners.astype(self.imported.dtype)
         exact = torch.from_numpy(points).to(region.lower)
         room = cushion(network(exact), torch.from_numpy(np.stack([self.run(point) for point in points])))

@@ -1,10 +1,14 @@
 """The range of each output over a region: a regressor's bounds, and a classifier's dominance."""
 
 from functools import partial
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from proofmark.components.problems.problem import Problem
+from proofmark.components.problems.regression import Regression
 from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.deadline import Deadline
 from proofmark.components.verification.decision import decide
@@ -27,6 +31,13 @@ def output_range(
             share = deadline.share(1 / (len(ends) - at))
             ends[at] = _raised(verifier, network, region, weight[None], float(ends[at]), precision, share)
     return ends[: network.outputs], -ends[network.outputs :]
+
+
+def error_bounds(problem: Problem, y: Tensor, lower: np.ndarray, upper: np.ndarray) -> dict[str, np.ndarray]:
+    """A regressor's columns for the worst answer that these ranges allow."""
+    error = np.maximum(upper - y.numpy(), y.numpy() - lower)
+    columns = cast(Regression, problem).error_columns(error)
+    return columns | {"output_lower": lower[:, 0], "output_upper": upper[:, 0]}
 
 
 def _raised(

@@ -50,6 +50,8 @@ class Task:
     """The most by which a margin was lowered to cover the float32 rounding of the user's model."""
     log: list[str] = field(default_factory=list)
     probed: bool = False
+    attacked: bool = False
+    """Whether a quick attack has already failed."""
     random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
     began: float = field(default_factory=perf_counter)
 

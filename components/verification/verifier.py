@@ -27,6 +27,8 @@ class Verifier(Method):
 
     complete: ClassVar[bool] = False
     """Whether it decides a ReLU network on a box, given the time."""
+    starts_with: ClassVar[str | None] = None
+    """The method whose `bounds` it would try first. Certificates take those for many samples at once."""
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
     probabilistic: ClassVar[bool] = False
     """Whether its results may be wrong by chance. They are then no proofs."""

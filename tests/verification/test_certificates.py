@@ -10,10 +10,14 @@ from verification.networks import COMPLETE, METHODS, SUM, THRESHOLD, R, dense, r
 from proofmark.components.errors import SoundnessError, Unsupported
 from proofmark.components.problems.regression import Regression
 from proofmark.components.threat import Domain, Threat
+from proofmark.components.verification import decision
+from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.certificates import certify
 from proofmark.components.verification.deadline import OutOfTime
 from proofmark.components.verification.methods.crown import Crown
 from proofmark.components.verification.questions import Certificate
+from proofmark.components.verification.samples import Sample
+from proofmark.components.verification.screening import Screen
 
 FIVE = subject(THRESHOLD, [[0.9], [0.7], [0.55], [0.2], [0.4]], [0, 0, 0, 1, 0])
 UNIT = Domain(0, 1)
@@ -91,6 +95,7 @@ def test_v4_a_timeout_moves_neither_end_of_the_bracket(monkeypatch):
         return bool(task.region.radius < 0.1001)
 
     monkeypatch.setattr(Crown, "prove", prove)
+    monkeypatch.setattr(Crown, "starts_with", None)
     conditions = certify(
         Certificate(method="crown", eps=[0.1, 0.15, 0.25], radius=True),
         subject(THRESHOLD, [[0.7]], [0]),
@@ -107,10 +112,48 @@ def test_ends_of_the_bracket_that_nothing_established():
     assert (rows.proven_radius[0], rows.proven_radius[4], rows.broken_radius[4]) == (0.1, 0, 0)
 
 
-def test_v7_a_sample_both_proven_and_broken_fails_the_run(monkeypatch):
-    monkeypatch.setattr(Crown, "prove", lambda self, task: True)
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_v7_a_sample_both_proven_and_broken_fails_the_run(monkeypatch, in_batches):
+    if in_batches:
+        real = Crown.bounds
+        monkeypatch.setattr(
+            Crown,
+            "bounds",
+            lambda self, net, box, limit: real(self, net, Region(box.centre, box.centre), limit),
+        )
+    else:
+        monkeypatch.setattr(Crown, "prove", lambda self, task: True)
+        monkeypatch.setattr(Screen, "attack", lambda *_: None)
     with pytest.raises(SoundnessError, match="Sample 2"):
         verdicts(FIVE, method="crown", eps=0.1)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize(
+    ("method", "norm", "activation"),
+    [
+        ("interval", "linf", "Relu"),
+        ("zonotope", "linf", "Relu"),
+        ("crown", "l2", "Relu"),
+        ("crown", "l1", "Tanh"),
+    ],
+)
+def test_a_batch_proves_exactly_what_its_samples_would_alone(monkeypatch, method, norm, activation, outputs):
+    model, x = random_dense(1, (4, 8, 8, outputs), activation), np.random.default_rng(0).normal(size=(12, 4))
+    scores = subject(model, x, []).model.scores(torch.tensor(x).float()).numpy()
+    target = subject(model, x, *([scores.argmax(1)] if outputs > 1 else [scores, Regression(0.25)]))
+    monkeypatch.setattr(decision, "attack", lambda *_, **__: None)
+
+    def proven():
+        return (
+            np.array(verdicts(target, Domain(), method=method, norm=norm, eps=[0.03, 0.1, 0.4])) == "proven"
+        )
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Sample, "examine", lambda *_: None)
+        together = proven()
+    monkeypatch.setattr(Screen, "bound", lambda *_: None)
+    assert together.tolist() == proven().tolist() and 0 < together.mean() < 1
 
 
 def test_a_random_model_gets_no_proof():

@@ -107,7 +107,7 @@ def _wanted(layer: Layer, bounds: Bounds, typical: Tensor) -> Tensor:
     """Every output, every neuron that may bend, and any so loose that its rounding allowance would tell."""
     if layer.activation is None:
         return torch.ones_like(typical, dtype=torch.bool)
-    loose = bounds.upper[-1] > 1e4 * (1 + typical.abs().max())
+    loose = bounds.upper[-1] > 1e4 * (1 + typical.abs().amax(-1, keepdim=True))
     return layer.activation.bends(bounds.lower[-1], bounds.upper[-1]) | loose
 
 
@@ -130,5 +130,6 @@ def refine(
 
     for part, found in in_batches(bound, network, at, index, signs.gather(-1, index), deadline):
         least = least.scatter(-1, index[..., part], found)
+    least = least.where(wanted, -torch.inf)  # So that a region's bounds do not depend on its batch.
     lower, upper = torch.where(signs > 0, least, -torch.inf), torch.where(signs < 0, -least, torch.inf)
     bounds.narrow(at, lower.unsqueeze(-2), upper.unsqueeze(-2))

@@ -20,14 +20,14 @@ def band(activation: Activation, lower: Tensor, upper: Tensor) -> Lines:
 
 
 def zonotope_bounds(network: Network, region: Region, deadline: Deadline = NEVER) -> Bounds:
-    """Bounds on every layer over one region, each also within its interval bounds."""
+    """Bounds on every layer, each also within its interval bounds."""
     return forward_bounds(network, region, deadline) or crown_bounds(network, region, deadline, band)
 
 
 def forward_bounds(network: Network, region: Region, deadline: Deadline = NEVER) -> Bounds | None:
-    """Push the generators forwards. None if they grow too many, time runs out, or the region is no box."""
+    """Push the generators forwards. None if they grow too many, time runs out, or the region is not one box."""
     count = len(region.free)
-    if region.ball is not None or count * network.width > MOST_ENTRIES:
+    if region.ball is not None or region.lower.ndim > 2 or count * network.width > MOST_ENTRIES:
         return None
     bounds = Bounds.of_input(region)
     # Row 0 is the centre and the rest are generators. Rounding is carried beside them, as an interval.

@@ -14,6 +14,8 @@ from torch import Tensor
 from proofmark.components.verification.graph.activations import RELU, Activation
 from proofmark.components.verification.graph.operators import Conv, Dense, Operator
 
+_TRACE_VALUES = 2**22
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -65,6 +67,11 @@ class Network:
         return {at: layer.activation for at, layer in enumerate(self.layers) if layer.activation is not None}
 
     @property
+    def size(self) -> int:
+        """How many values a trace holds."""
+        return sum(layer.size for layer in self.layers)
+
+    @property
     def neurons(self) -> int:
         return sum(self.layers[at].size for at in self.activations)
 
@@ -100,7 +107,7 @@ class Network:
         return self._converted(lambda operator: operator.changed(move), move)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.trace(x)[-1]
+        return torch.cat([self.trace(part)[-1] for part in x.split(max(1, _TRACE_VALUES // self.size))])
 
     def trace(self, x: Tensor) -> list[Tensor]:
         """Every layer's z."""

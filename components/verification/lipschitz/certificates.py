@@ -13,25 +13,26 @@ from torch import Tensor
 
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import BATCH_VALUES, Batch
-from proofmark.components.errors import Unsupported
 from proofmark.components.problems.regression import Regression
 from proofmark.components.progress import progress
 from proofmark.components.subject import Subject
-from proofmark.components.threat import Domain, Threat
-from proofmark.components.verification.fidelity import PROBABILITY_TIE, cushion, probes
+from proofmark.components.threat import Domain, Threat, per_sample
+from proofmark.components.verification.fidelity import (
+    JUDGE_SLACK,
+    points_around,
+    require_steady,
+    sample_cushions,
+)
 from proofmark.components.verification.lipschitz.constants import Steepness
 from proofmark.components.verification.questions import Certificate
+from proofmark.components.verification.ranges import error_bounds
 from proofmark.components.verification.stretch import l2_stretch
-
-_JUDGE_SLACK = 1 + 2e-9
-"""The judge admits a point this far beyond the budget, so a proof must reach as far."""
 
 
 @torch.no_grad()
 def certify_by_constant(question: Certificate, subject: Subject, domain: Domain) -> list[Condition]:
     """One condition for each budget, ascending."""
-    if subject.model.random:
-        raise Unsupported("The model's answers are random, so nothing can be proven about them.")
+    require_steady(subject.model)
     started = perf_counter()
     prover = _Prover(
         question, subject, domain, Steepness(subject.model.graph(), subject.data.shape, domain.scale)
@@ -73,13 +74,9 @@ class _Prover:
             found = columns | {"correct": radius > eps, "verdict": verdict, "proven_radius": radius}
             if problem.graded:
                 reach = room + (eps * self._stretch + stray)[:, None] * self._of_outputs
-                lower, upper = (
-                    (values - reach).nan_to_num(-inf, -inf, -inf),
-                    (values + reach).nan_to_num(inf, inf, inf),
-                )
-                error = torch.maximum(upper - batch.y, batch.y - lower).numpy()
-                found |= cast(Regression, problem).error_columns(error)
-                found |= {"output_lower": lower[:, 0].numpy(), "output_upper": upper[:, 0].numpy()}
+                lower = (values - reach).nan_to_num(-inf, -inf, -inf).numpy()
+                upper = (values + reach).nan_to_num(inf, inf, inf).numpy()
+                found |= error_bounds(problem, batch.y, lower, upper)
             yield found
 
     def _radius(self, values: Tensor, y: Tensor, room: Tensor) -> Tensor:
@@ -88,32 +85,24 @@ class _Prover:
             tolerance = cast(Regression, self.subject.problem).tolerance or 0.0
             return ((tolerance - (values - y).abs() - room) / self._of_outputs).amin(1)
         margins = (values - room).gather(1, y[:, None]) - (values + room)
-        constants = torch.stack([self._of_margins(label) for label in y.tolist()])
+        labels, places = y.unique(return_inverse=True)
+        constants = torch.stack([self._of_margins(label) for label in labels.tolist()])[places]
         return (margins / constants).scatter(1, y[:, None], inf).amin(1)
 
     def _allowances(self, x: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
         """For rounding, as in any proof: each output's room, and how far a value on a grid may stray in L2."""
-        model, domain = self.subject.model, self.domain
-        boxes = [
-            Threat(self.question.norm, float(far), domain).box(one[None])
-            for one, far in zip(x, reach, strict=True)
-        ]
-        points = torch.stack(
-            [torch.cat([one[None], probes(*box).float()]) for one, box in zip(x, boxes, strict=True)]
-        )
-        ours = self.steepness.network(points.flatten(2).double())
-        theirs = model.graph_scores(points.flatten(0, 1)).unflatten(0, points.shape[:2])
-        room = torch.stack([cushion(*pair) for pair in zip(ours, theirs, strict=True)])
+        domain = self.domain
+        points = points_around(x, Threat(self.question.norm, cast(float, per_sample(reach, x)), domain))
         stray = torch.zeros(len(x), dtype=torch.float64)
         if domain.grid is not None:
             scale = torch.ones_like(domain.grid) if domain.scale is None else domain.scale
             weight = torch.where((domain.grid > 0) & (scale > 0), 2.0**-22 / scale, 0.0)
             stray = (points.abs().amax(1) * weight).flatten(1).norm(dim=1)
-        return room + (0.0 if model.before_activation is None else PROBABILITY_TIE), stray
+        return sample_cushions(self.steepness.network, self.subject.model, points), stray
 
     @cached_property
     def _stretch(self) -> float:
-        return l2_stretch(self.question.norm, self.domain, self.subject.data.shape) * _JUDGE_SLACK
+        return l2_stretch(self.question.norm, self.domain, self.subject.data.shape) * JUDGE_SLACK
 
     @cached_property
     def _unit(self) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from proofmark.components.verification.graph.operators import Conv, Dense, Diagonal, Operator, Sparse
 
 ROUNDED_UP = 1 + 1e-9
-"""Far above the error of a float64 SVD or FFT, relative to the largest singular value."""
+"""Far above the error of a float64 eigenvalue or FFT, relative to the largest singular value."""
 _MOST_FOR_SVD = 2**22
 
 
@@ -30,7 +30,9 @@ def operator_norm(operator: Operator) -> float:
 
 
 def _largest_singular_value(matrices: Tensor) -> float:
-    return float(torch.linalg.svdvals(matrices).max())
+    """From the smaller Gram matrix, which is several times quicker than an SVD and as exact for the largest."""
+    wide = matrices if matrices.shape[-2] <= matrices.shape[-1] else matrices.mH
+    return sqrt(torch.linalg.eigvalsh(wide @ wide.mH).max())
 
 
 def _sparse_norm(operator: Sparse) -> float:

@@ -14,6 +14,7 @@ class Auto(Verifier):
     """Attacks, then escalates from cheap bounds to the complete method that suits the network."""
 
     method: str = "auto"
+    starts_with: ClassVar[str | None] = "crown"
     complete: ClassVar[bool] = True
 
     def compiles(self, varying: int) -> bool:

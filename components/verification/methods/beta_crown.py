@@ -14,6 +14,7 @@ class BetaCrown(Verifier):
     """Splits neurons until every branch is proven (Wang 2021). Best for images."""
 
     method: str = "beta_crown"
+    starts_with: ClassVar[str | None] = "crown"
     complete: ClassVar[bool] = True
 
     def prove(self, task: Task) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from proofmark.components.verification.verifier import Verifier
 
@@ -17,6 +17,7 @@ class Crown(Verifier):
     """Linear bounds carried back to the input (Zhang 2018)."""
 
     method: str = "crown"
+    starts_with: ClassVar[str | None] = "crown"
 
     def bounds(self, network: Network, region: Region, deadline: Deadline) -> Bounds:
         from proofmark.components.verification.bounds.crown import crown_bounds

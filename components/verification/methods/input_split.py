@@ -14,6 +14,7 @@ class InputSplit(Verifier):
     """Halves the input box until every part is proven. Best for few inputs."""
 
     method: str = "input_split"
+    starts_with: ClassVar[str | None] = "crown"
     complete: ClassVar[bool] = True
 
     def compiles(self, varying: int) -> bool:

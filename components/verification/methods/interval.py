@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from proofmark.components.verification.verifier import Verifier
 
@@ -17,6 +17,7 @@ class Interval(Verifier):
     """One interval per neuron (Gowal 2018): the quickest bounds, and the loosest."""
 
     method: str = "interval"
+    starts_with: ClassVar[str | None] = "interval"
 
     def bounds(self, network: Network, region: Region, deadline: Deadline) -> Bounds:
         from proofmark.components.verification.bounds.intervals import interval_bounds

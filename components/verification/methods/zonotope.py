@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from proofmark.components.verification.verifier import Verifier
 
@@ -17,6 +17,7 @@ class Zonotope(Verifier):
     """Affine forms over shared symbols (DeepZ, Singh 2018)."""
 
     method: str = "zonotope"
+    starts_with: ClassVar[str | None] = "zonotope"
 
     def bounds(self, network: Network, region: Region, deadline: Deadline) -> Bounds:
         from proofmark.components.verification.bounds.zonotopes import zonotope_bounds

@@ -19,6 +19,7 @@ from proofmark.components.settings import format_level
 from proofmark.components.subject import Subject
 from proofmark.components.threat import Domain
 from proofmark.components.verification.questions import Certificate
+from proofmark.components.verification.ranges import error_bounds
 from proofmark.components.verification.smoothing.estimates import Spread, largest_radius, vote
 from proofmark.components.verification.smoothing.noise import NoisyCopies
 from proofmark.components.verification.smoothing.statistics import lowest_rank
@@ -101,12 +102,10 @@ class _Smoother:
         median, radius, ends = map(np.array, zip(*found, strict=True))
         columns = self.subject.problem.columns(torch.tensor(median).float(), batch.y)
         for eps, (lower, upper) in zip(self.question.eps, ends.transpose(1, 2, 0, 3), strict=True):
-            error = np.maximum(upper - y, y - lower)
             yield (
                 columns
                 | self._outcomes(eps, radius, columns["correct"], np.zeros(len(y), bool))
-                | cast(Regression, self.subject.problem).error_columns(error)
-                | {"output_lower": lower[:, 0], "output_upper": upper[:, 0]}
+                | error_bounds(self.subject.problem, batch.y, lower, upper)
                 | {"draws": np.full(len(y), self.draws)}
             )
 

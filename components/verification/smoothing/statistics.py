@@ -1,5 +1,6 @@
 """What counts of noisy answers allow one to say."""
 
+from bisect import bisect
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def lowest_rank(draws: int, deviations: float, alpha: float) -> int:
 
     It is 0 if not even the smallest will do. By symmetry the k-th largest is above the Φ(deviations) quantile.
     """
-    return int(np.searchsorted(bdtr(np.arange(draws), draws, ndtr(-deviations)), alpha, side="right"))
+    return bisect(range(draws), alpha, key=lambda rank: bdtr(rank, draws, ndtr(-deviations)))
 
 
 def separated(counts: np.ndarray, alpha: float) -> bool:

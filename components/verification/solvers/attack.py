@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from proofmark.components.verification.bounds.region import Region
 from proofmark.components.verification.task import Task
 
 _ENTRIES = 2**21
@@ -34,7 +35,7 @@ def attack(task: Task, effort: int) -> None:
         if step % 2 == 0:
             task.offer(x, scores[:, 0])
         slope = network.gradient(trace, torch.zeros_like(trace[-1]).scatter_(1, row, 1.0)).nan_to_num_()
-        x = region.project(x - _stride(task, slope, x) * (first * 0.03 ** (step / steps)))
+        x = region.project(x - stride(region, slope, x) * (first * 0.03 ** (step / steps)))
 
 
 def _starts(task: Task, multiple: int) -> tuple[Tensor, Tensor]:
@@ -50,16 +51,11 @@ def _starts(task: Task, multiple: int) -> tuple[Tensor, Tensor]:
     return x, task.cases[case].repeat(len(x) // len(case), 1)
 
 
-def _stride(task: Task, slope: Tensor, x: Tensor) -> Tensor:
+def stride(region: Region, slope: Tensor, x: Tensor) -> Tensor:
     """The steepest step that is as long as the region's radius."""
-    region = task.region.single
     if region.ball is None:
         return slope.sign() * region.radius
-    return (
-        x - region.minimiser(slope)
-        if region.ball.norm == "l1"
-        else region.ball.centre - region.minimiser(slope)
-    )
+    return (x if region.ball.norm == "l1" else region.ball.centre) - region.minimiser(slope)
 
 
 def _draw(task: Task, count: int) -> Tensor:

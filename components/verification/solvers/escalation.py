@@ -12,6 +12,8 @@ from proofmark.components.verification.task import Task
 FEW_INPUTS = 24
 """With more inputs than this, halving each of them even once is out of reach."""
 _VERY_FEW_INPUTS = 10
+_SLOW_BOUNDS = 2**16
+"""On a larger network, CROWN may leave no time for the attack that follows it."""
 
 
 def escalate(task: Task) -> bool:
@@ -23,7 +25,8 @@ def escalate(task: Task) -> bool:
     task.note(f"{varying} inputs vary, so bounds come first and then neurons are split")
     if _quick_bound(task):
         return True
-    attack(task, effort=0)
+    if not task.attacked or task.network.size > _SLOW_BOUNDS:
+        attack(task, effort=0)
     return bool(NeuronSearch(task).run(task.deadline))
 
 

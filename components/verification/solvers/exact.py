@@ -11,6 +11,7 @@ import numpy as np
 
 from proofmark.components.errors import Unsupported
 from proofmark.components.verification.deadline import Deadline
+from proofmark.components.verification.solvers.attack import attack
 from proofmark.components.verification.solvers.programs import MOST_WEIGHTS, Program
 from proofmark.components.verification.solvers.relu_split import Root
 from proofmark.components.verification.task import Task
@@ -65,6 +66,7 @@ def _reduced_root(task: Task) -> Root | None:
     root = Root(task)
     if task.proven:
         return None
+    attack(task, effort=0)  # The solver may use up all the time.
     root.reduce()
     if root.task.network.convolutional or root.task.network.weights > MOST_WEIGHTS:
         task.note("the network is too large for the solver")

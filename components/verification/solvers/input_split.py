@@ -59,7 +59,7 @@ class InputSearch:
 def _compiles(task: Task) -> bool:
     network = task.network
     # The kernel cannot look at the clock within one box, and holds a row over the inputs for each neuron.
-    fits = network.inputs * network.weights < 2**28 and network.inputs * len(network.activated()) < 2**24
+    fits = network.inputs * network.weights < 2**28 and network.inputs * network.size < 2**24
     return fits and not network.convolutional and network.piecewise_linear and task.region.ball is None
 
 
@@ -71,7 +71,10 @@ class BatchSplitter:
         self.exhaustive = True
         """False once a box could be neither proven nor falsified."""
         self._waiting = [(task.region.lower, task.region.upper)]
-        self._batch = max(1, _ENTRIES // max(task.network.width**2, task.cases.numel() * task.network.inputs))
+        pairs = int(task.cases.sum())
+        self._batch = max(
+            1, _ENTRIES // max(task.network.width**2, task.cases.numel(), pairs * task.network.inputs)
+        )
 
     def advance(self, deadline: Deadline) -> bool:
         """Work until the deadline. Gives whether no box is left."""
@@ -123,8 +126,14 @@ def _clipped(boxes: Region, line: Linear, cases: Tensor, is_open: Tensor) -> tup
     reach = reach + ROUNDING * (reach.abs() + boxes.centre.abs() + boxes.radius)
     lower = torch.where(a < 0, boxes.lower.maximum(boxes.upper - reach), boxes.lower)
     upper = torch.where(a > 0, boxes.upper.minimum(boxes.lower + reach), boxes.upper)
-    lower = lower[:, None].masked_fill(~cases[..., None], -torch.inf).amax(2)
-    upper = upper[:, None].masked_fill(~cases[..., None], torch.inf).amin(2)
+    case, row = cases.nonzero().T
+    lower, upper = (
+        whole.expand(-1, len(cases), -1).scatter_reduce(1, case[:, None].expand_as(end), end, tightest)
+        for whole, end, tightest in (
+            (boxes.lower, lower[:, row], "amax"),
+            (boxes.upper, upper[:, row], "amin"),
+        )
+    )
     gone = (~is_open | (lower > upper).any(-1))[..., None]
     return lower.masked_fill(gone, torch.inf).amin(1), upper.masked_fill(gone, -torch.inf).amax(1)
 
