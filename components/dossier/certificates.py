@@ -11,6 +11,7 @@ from math import isnan, prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from proofmark.components.condition import Condition
@@ -46,6 +47,8 @@ MOST_FILES, MOST_BYTES = 1000, 100 * 10**6
 _TOLD = ("outcome", "certified_radius", "proven_radius", "broken_radius")
 """The columns that a record's log gives."""
 _ANSWERS: dict[str, Answer] = {"proven": "unsat", "broken": "sat"}
+_NO_EXAMPLE = Counterexample()
+"""Given to each record, as is `RESULTS`, since pydantic would make a deep copy of a default."""
 _NOT_WRITTEN = "The file is beyond dossier.vnnlib_files. `proofmark vnnlib` writes it from this dossier."
 _PROBABILISTIC = "A statement about the smoothed model, wrong with a chance of {:g}. It is no proof."
 
@@ -134,7 +137,9 @@ class _Budget:
 
     def records(self, files: int) -> Iterator[list[PropertyRecord]]:
         """Batch by batch. The first `files` samples get a VNN-LIB file."""
-        table, done = self.condition.rows.set_index("index").filter(["verdict", "seconds", *_TOLD]), 0
+        columns, done = self.condition.columns, 0
+        told = {name: columns[name] for name in ("verdict", "seconds", *_TOLD) if name in columns}
+        table = pd.DataFrame(told, columns["index"])
         examples = self.condition.examples if self.examples_file else {}
         if self.examples_file:
             index = sorted(examples)
@@ -200,6 +205,7 @@ class _Budget:
             time_limit_s=self.question.timeout,
             run_time_s=seconds,
             answer=answer,
+            answer_mapping=RESULTS,
         )
         if self.condition.alpha is not None:
             verifier = verifier.model_copy(update={"method": "probabilistic", "assumes": region.note})
@@ -214,6 +220,7 @@ class _Budget:
             model=self.model,
             verifier=verifier,
             result=RESULTS[answer],
+            counterexample=_NO_EXAMPLE,
             run_log=[*log, f"result: {answer}"],
             recorded_by=self.filing.recorded_by,
         )

@@ -109,7 +109,9 @@ class BudgetReplay:
             self.subject.model, data.subset(np.isin(data.position, list(names))), self.subject.problem
         )
         [again] = question.certify(chosen, self.around.threat.domain)
-        for position, verdict in zip(again.rows["index"], again.rows["verdict"], strict=True):
+        for position, verdict in zip(
+            again.columns["index"].tolist(), again.columns["verdict"].tolist(), strict=True
+        ):
             self.replay.checked[PROOFS] += verdict == "proven"
             if verdict != "proven":
                 self.replay.fail(names[position], unproven(verdict == "broken", question.timeout))

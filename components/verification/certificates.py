@@ -197,9 +197,10 @@ def _finish(question: Certificate, budget: _Budget) -> None:
         rivals = np.where(np.arange(lower.shape[1]) == leader[:, None], -inf, upper)
         arrays["dominant"] = np.where(lower.max(1) > rivals.max(1), leader, -1)
     if arrays:
-        condition.arrays = {"index": condition.rows["index"].to_numpy(), **arrays}
-    if left := int((condition.rows["verdict"] == "open").sum()):
+        condition.arrays = {"index": condition.columns["index"], **arrays}
+    verdicts = condition.columns["verdict"]
+    if left := int((verdicts == "open").sum()):
         condition.notes.append(
-            f"Within {format_level(budget.eps)}, {left} of {len(condition.rows)} samples are neither proven "
+            f"Within {format_level(budget.eps)}, {left} of {len(verdicts)} samples are neither proven "
             "nor broken. They do not count as correct."
         )

@@ -81,7 +81,7 @@ def certify_pixels(question: Certificate, setting: Setting, rows: slice) -> list
             "index": data.position,
             "stable": torch.stack(maps).view(-1, *data.shape[1:]).numpy(),
         }
-        if left := int((condition.rows["verdict"] == "open").sum()):
+        if left := int((condition.columns["verdict"] == "open").sum()):
             condition.notes.append(
                 f"Within {format_level(eps)}, {left} of {len(data)} samples are neither proven nor broken as a "
                 "whole. Only their proven pixels count as right."

@@ -100,7 +100,7 @@ class Sample:
         self._require_sound()
 
     def examine(self, eps: float, cushion: Tensor, deadline: Deadline) -> None:
-        """Try to settle one budget that the screen has left open. Only a proof or a confirmed example moves the bracket."""
+        """Try to settle a budget that the screen left open. Only a proof or a confirmed example moves the bracket."""
         if self.verdict(eps) != "open" or deadline.passed:
             return
         weight, [bias] = margins(self.setting, self.y)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import ceil
+from math import ceil, prod
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -33,7 +33,7 @@ LARGE_GRAPH_BYTES = 2**20
 """About 250,000 weights. Bounds on a smaller network leave a GPU idle."""
 _SOLVERS = ("mip", "star", "input_split")
 _PERTURBATION_SHARDS, _FEWEST_PERTURBED = 16, 256
-_CERTIFICATE_SHARDS, _MOST_CERTIFIED = 64, 64
+_CERTIFICATE_SHARDS = 64
 
 
 class Shard(Job):
@@ -135,7 +135,8 @@ class CertificateShard(Shard):
         """A Lipschitz constant is found once for all samples."""
         count, verifier = len(subject.data), question.verifier
         by_sample = verifier.decides_properties or verifier.probabilistic
-        size = min(_MOST_CERTIFIED, ceil(count / _CERTIFICATE_SHARDS)) if by_sample else count
+        most = min(max(2**16 // prod(subject.data.shape), 64), 1024)  # Small samples are screened together.
+        size = min(most, ceil(count / _CERTIFICATE_SHARDS)) if by_sample else count
         return cls.cut(subject, size, question=question)
 
     @property

@@ -20,6 +20,7 @@ from proofmark.components.verification.deadline import NEVER
 from proofmark.components.verification.graph.activations import EXP, LOG, RELU, SIGMOID
 from proofmark.components.verification.graph.importer import declared_shape, import_onnx
 from proofmark.components.verification.graph.operators import Conv
+from proofmark.components.verification.graph.rules import RULES
 from proofmark.components.verification.properties import preflight
 from proofmark.components.verification.verifier import Verifier
 
@@ -110,6 +111,15 @@ CASES = {
         lambda g, x: g.Add(g.Clip(x, -0.1, 0.2), g.Add(g.Clip(x, "", 0.1), g.HardSigmoid(x, alpha=3.0))),
     ),
     "min and max": (ROW, lambda g, x: g.Min(g.Max(x, g.MatMul(x, w(4, 4)), 0.0), w(4) + 1)),
+    "one-sided ends": (
+        ROW,
+        lambda g, x: g.Min(g.Max(x, [-np.inf, 0.0, -3.4e38, 0.1]), [0.0, np.inf, 0.2, 0.3]),
+    ),
+    "blocks": (
+        (1, 4, 2, 2),
+        lambda g, x: g.Flatten(g.SpaceToDepth(g.DepthToSpace(x, blocksize=2, mode="CRD"), blocksize=2)),
+    ),
+    "size": (ROW, lambda g, x: g.Div(g.Exp(g.Split(g.Identity(x))), g.CastLike(g.Size(x), x))),
     "sigmoid and tanh": (
         ROW,
         lambda g, x: g.Tanh(g.MatMul(g.Sigmoid(g.MatMul(x, 8 * w(4, 4))), 4 * w(4, 3))),
@@ -117,6 +127,14 @@ CASES = {
     "softmax": (ROW, lambda g, x: g.Softmax(g.MatMul(x, w(4, 3)))),
     "log softmax": (ROW, lambda g, x: g.Add(g.LogSoftmax(x), g.Log(g.Softmax(x)))),
 }
+
+
+def test_every_rule_has_a_row():
+    used = {"Upsample"}  # It is Resize in old opsets.
+    for shape, body in CASES.values():
+        body(g := Graph(*shape), g.x)
+        used |= {node.op_type for node in g.nodes}
+    assert {name for name, rule in RULES.items() if ".graph.rules." in rule.__module__} <= used
 
 
 def assert_matches_runtime(model, shape=None):

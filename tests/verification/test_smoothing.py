@@ -17,7 +17,7 @@ from proofmark.components.errors import SoundnessError, Unsupported
 from proofmark.components.problems.regression import Regression
 from proofmark.components.threat import Domain
 from proofmark.components.verification.questions import Certificate, Property
-from proofmark.components.verification.smoothing.estimates import vote
+from proofmark.components.verification.smoothing.estimates import Spread, vote
 from proofmark.components.verification.smoothing.noise import NoisyCopies
 from proofmark.components.verification.smoothing.statistics import least_share, looks, lowest_rank, separated
 
@@ -166,6 +166,21 @@ def test_prediction_abstains_unless_the_top_two_differ():
 def test_order_statistics():
     assert lowest_rank(1000, 1, 0.0005) == 122  # The 122nd largest is the 879th smallest.
     assert lowest_rank(10, 3, 0.0005) == 0
+
+
+def test_a_nan_counts_against_both_bounds():
+    spread = Spread(np.array([[3, np.nan, 1, 2, 4], [5, 1, 4, 2, 3], [np.nan] * 5]).T)
+    ends = [np.stack(spread.between(rank), 1).tolist() for rank in (0, 1, 2)]
+    nothing = [-np.inf, np.inf]
+    assert ends == [[nothing] * 3, [nothing, [1, 5], nothing], [[1, 4], [2, 4], nothing]]
+    assert spread.median.tolist() == [2, 3, -np.inf]
+
+
+def test_at_one_radius_a_regressors_certificate_and_bounds_share_one_alpha():
+    """The median of x at 0 moves by the radius itself, so a bound within it or a certificate is wrong."""
+    subject = subject_for(lambda x: x, np.zeros((400, 1)), np.zeros((400, 1)), problem=Regression(0.0999))
+    rows = smooth(subject, Domain(), draws=200, alpha=0.2)[1].rows
+    assert 0.1 < (rows.correct | (rows.output_lower > -0.1) | (rows.output_upper < 0.1)).mean() < 0.24
 
 
 def test_the_median_of_a_linear_regressor():

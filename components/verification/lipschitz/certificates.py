@@ -48,7 +48,7 @@ def certify_by_constant(question: Certificate, subject: Subject, domain: Domain)
             advance(len(batch.x))
     for condition in conditions:
         condition.seconds = (perf_counter() - started) / len(conditions)
-        if (condition.rows["verdict"] == "open").any():
+        if (condition.columns["verdict"] == "open").any():
             condition.notes.append(
                 "It searches for no counterexamples, so a correct sample that it cannot prove stays open."
             )

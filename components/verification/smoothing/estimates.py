@@ -59,21 +59,21 @@ class Spread:
     """A regressor's noisy answers. A NaN counts as too low for a lower bound, and too high for an upper one."""
 
     def __init__(self, values: np.ndarray) -> None:
-        missing = np.isnan(values)
-        self._rising = np.sort(np.where(missing, -inf, values), 0).astype(float)
-        self._falling = np.sort(np.where(missing, inf, values), 0)[::-1].astype(float)
+        """It sorts `values` in place, which puts each NaN last."""
+        values.sort(0)
+        self._values, self._missing = values, np.isnan(values).sum(0)
 
     @property
     def median(self) -> np.ndarray:
-        return self._rising[len(self._rising) // 2]
+        return self.between(len(self._values) // 2 + 1)[0]
 
     def between(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
         """Each output's rank-th smallest and rank-th largest value. Rank 0 bounds nothing."""
-        if not rank:
-            return np.full_like(self.median, -inf), np.full_like(self.median, inf)
-        return self._rising[rank - 1], self._falling[rank - 1]
+        known, values = rank > self._missing, self._values
+        lower, upper = values[(rank - 1 - self._missing).clip(0), np.arange(values.shape[1])], values[-rank]
+        return np.where(known, lower.astype(float), -inf), np.where(known, upper.astype(float), inf)
 
     def radius(self, lowest: np.ndarray, highest: np.ndarray, risk: float) -> float:
         """How far every output's median stays within these ends, with `risk` for each end."""
-        hits = min((self._rising >= lowest).sum(0).min(), (self._falling <= highest).sum(0).min())
-        return float(ndtri(least_share(hits, len(self._rising), risk)))
+        hits = min((self._values >= lowest).sum(0).min(), (self._values <= highest).sum(0).min())
+        return float(ndtri(least_share(hits, len(self._values), risk)))
