@@ -24,6 +24,17 @@ from proofmark.conf.spec_file import load_spec
 STEPS, BATCH, HELD_OUT = 10, 64, 0.05
 
 
+class Whole(torch.nn.Module):
+    """ART's TRADES takes the first layer of a Sequential for its output."""
+
+    def __init__(self, network):
+        super().__init__()
+        self.network = deepcopy(network)
+
+    def forward(self, x):
+        return self.network(x)
+
+
 def ours(trainer, network, data, device):
     history = trainer.fit(network, Course(data, Classification(), device=device)).history
     return min(epoch.seconds for epoch in history.epochs)
@@ -32,7 +43,7 @@ def ours(trainer, network, data, device):
 def theirs(trainer, network, data, device):
     """ART trains on the samples that we train on, and validates on none."""
     _, x, y = data.batch(slice(round(len(data) * (1 - HELD_OUT))))
-    network, classes, seconds = deepcopy(network), int(data.y.max()) + 1, []
+    network, classes, seconds = Whole(network), int(data.y.max()) + 1, []
     classifier = PyTorchClassifier(
         network,
         torch.nn.CrossEntropyLoss(),
