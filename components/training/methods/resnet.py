@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 
 from proofmark.components.lazy import torch
 from proofmark.components.registry import Needs
 from proofmark.components.training.architecture import Architecture, DropRate
-
-if TYPE_CHECKING:
-    pass
 
 _WORKING_SIDE = 56
 """Strided convolutions bring larger inputs down to this before the first stage."""
