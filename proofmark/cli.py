@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import traceback
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -142,6 +143,8 @@ def main() -> None:
     # The terminal belongs to our progress bars and one message. Prefect's server still gets its logs.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
+    if not sys.warnoptions:  # Libraries warn of their own internals. Ours are in the result.
+        warnings.simplefilter("ignore")
     try:
         app()
     except (InputError, Outage) as error:

@@ -77,7 +77,7 @@ def export_module(module: nn.Module, example: Tensor, branchless: bool = False) 
 
 
 def export_program(program: torch.export.ExportedProgram) -> ModelProto:
-    exported = torch.onnx.export(program, opset_version=_OPSET, verbose=False)
+    exported = torch.onnx.export(program, input_names=["input"], opset_version=_OPSET, verbose=False)
     assert exported is not None
     return exported.model_proto
 

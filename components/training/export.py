@@ -1,28 +1,28 @@
 """A trained network as files: ONNX, and for PyTorch its weights and its whole program."""
 
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
-from operator import getitem
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import torch
 from safetensors.torch import save_file
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
+from torch.export import ExportedProgram
 
-from proofmark.components.attacks.tape import record
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.agreement import require_agreement
-from proofmark.components.models.export import quiet
+from proofmark.components.models.export import export_program, quiet
 from proofmark.components.models.guards import blamed
 from proofmark.components.models.load import open_model
 from proofmark.components.models.modules import Adapted
+from proofmark.components.models.onnx_runtime import OnnxRuntime
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.models.stamp import stamp
 from proofmark.components.models.torch_source import Scores
+from proofmark.components.training.recording import plain_graph
 
 MODEL_FILE, PROGRAM_FILE, WEIGHTS_FILE = "model.onnx", "model.pt2", "weights.safetensors"
 
@@ -32,67 +32,47 @@ def export_network(network: nn.Module, data: Dataset, folder: Path, for_torch: b
 
     The ONNX file also records the data's classes and range.
     """
-    x = data.batch(np.arange(7) % len(data)).x
-    with redirect_stderr(StringIO()):  # An exporter that gives up prints its whole graph.
+    x, own = data.batch(np.arange(7) % len(data)).x, _users_own(network)
+    # An exporter that gives up prints its whole graph.
+    with redirect_stdout(StringIO()), redirect_stderr(StringIO()), quiet(), torch.no_grad():
+        expected = network(x).flatten(1)
         try:
-            _export(network, x, data, folder, for_torch)
+            proto = open_model(ModelSettings(), trust_code=False, given=network).onnx(x.numpy())
+            _check(proto, x, expected)
+            program = _program(network, x, expected) if for_torch else None
         except Unsupported:
-            _export(_recorded(network, x), x, data, folder, for_torch)
-
-
-def _recorded(network: nn.Module, x: Tensor) -> nn.Module:
-    """No exporter follows a TorchScript module, or a model from ONNX, which interprets its graph in Python."""
-    with blamed("The trained model cannot be exported to ONNX", kind=Unsupported), torch.no_grad():
-        tape = _exportable(record(network, x[:2], portable=True))
-        require_agreement(tape(x), network(x), "The export")
-    return tape
-
-
-def _exportable(tape: Any) -> nn.Module:
-    """In the operators that the exporters know."""
-    graph, aten = tape.graph, torch.ops.aten
-    for node in list(graph.nodes):
-        if node.target is aten.clone.default:
-            node.kwargs = {}
-        elif node.target is aten._convolution.default:
-            node.target, node.args = aten.convolution.default, node.args[:9]
-        elif node.target is getitem and node.args[0].target is aten.native_batch_norm.default:
-            norm = node.args[0]
-            node.target, node.args = aten.batch_norm.default, (*norm.args, False)
-            graph.erase_node(norm)
-    plain = fx.GraphModule(tape, graph)
-    for name, value in list(plain.named_buffers()):  # torch saves a transposed view only with a warning.
-        plain.register_buffer(name, value.clone(memory_format=torch.contiguous_format))
-    return plain
-
-
-def _export(network: nn.Module, x: Tensor, data: Dataset, folder: Path, for_torch: bool) -> None:
-    proto = open_model(ModelSettings(), trust_code=False, given=network).onnx(x.numpy())
+            with blamed("The trained model cannot be exported", kind=Unsupported):
+                network = plain_graph(network, x)
+                program = _program(network, x, expected)
+                _check(proto := export_program(program), x, expected)
+    for node in proto.graph.node:  # The exporter notes the paths of source files there.
+        node.ClearField("metadata_props")
     stamp(proto, data)
     onnx.save(proto, folder / MODEL_FILE)
-    if for_torch:
-        torch.export.save(_program(network, x), folder / PROGRAM_FILE)
-        weights = {
-            name: value.contiguous().clone() for name, value in _as_given(network).state_dict().items()
-        }
-        save_file(weights, folder / WEIGHTS_FILE)
+    if for_torch and program:
+        torch.export.save(program, folder / PROGRAM_FILE)
+        weights = (network if own is None else own).state_dict()
+        save_file({name: one.contiguous().clone() for name, one in weights.items()}, folder / WEIGHTS_FILE)
 
 
-def _as_given(network: nn.Module) -> nn.Module:
-    """A user's own module without our wrappers, so that its weights load into their class."""
-    if isinstance(network, Adapted) and isinstance(network.network, Scores):
-        return network.network.network
-    return network
+def _users_own(network: nn.Module) -> nn.Module | None:
+    """Their module without our wrappers, so that its weights load into their class."""
+    wrapped = isinstance(network, Adapted) and isinstance(network.network, Scores)
+    return network.get_submodule("network.network") if wrapped else None
 
 
-def _program(network: nn.Module, x: Tensor) -> torch.export.ExportedProgram:
-    with (
-        blamed("The trained model cannot be exported for PyTorch", kind=Unsupported),
-        quiet(),
-        torch.no_grad(),
-    ):
+def _check(proto: onnx.ModelProto, x: Tensor, expected: Tensor) -> None:
+    """A trace can keep its example's batch size without a word."""
+    with blamed("The ONNX export does not take every batch size", kind=Unsupported):
+        runtime = OnnxRuntime(proto)
+        found = np.concatenate([runtime.run_once(part.numpy()) for part in x.split([1, len(x) - 1])])
+    require_agreement(torch.from_numpy(found).flatten(1), expected, "The ONNX export")
+
+
+def _program(network: nn.Module, x: Tensor, expected: Tensor) -> ExportedProgram:
+    with blamed("The trained model cannot be exported for PyTorch", kind=Unsupported):
         program = torch.export.export(network, (x[:3],), dynamic_shapes=({0: torch.export.Dim.AUTO},))
-        require_agreement(program.module()(x).flatten(1), network(x).flatten(1), "The export for PyTorch")
+        require_agreement(program.module()(x).flatten(1), expected, "The export for PyTorch")
     # Neither the user's samples nor the paths of our source files belong in a file that is handed on.
     program.example_inputs = ((torch.zeros_like(x[:3]),), {})
     for node in program.graph.nodes:

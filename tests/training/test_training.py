@@ -242,6 +242,33 @@ def test_a_torchscript_model_is_trained_and_exported(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+class Attention(nn.Module):
+    """Its graph holds the batch size in a class token and among the heads."""
+
+    def __init__(self):
+        super().__init__()
+        self.token = nn.Parameter(torch.randn(1, 1, 4))
+        self.attention = nn.MultiheadAttention(4, 2)
+
+    def forward(self, x):
+        tokens = torch.cat([self.token.expand(x.shape[0], -1, -1), x[:, 0]], 1).transpose(0, 1)
+        return self.attention(tokens, tokens, tokens)[0][0]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_transformer_is_exported_for_any_batch_size(tmp_path, capfd):
+    torch.manual_seed(0)
+    x = torch.rand(11, 1, 3, 4)
+    network = nn.Sequential(torch.jit.trace(Attention().eval(), x[:5], check_trace=False))
+    export_network(network, data_for(x.numpy(), np.arange(11) % 4), tmp_path)
+    session, program = InferenceSession(tmp_path / "model.onnx"), torch.export.load(tmp_path / "model.pt2")
+    for part in (x, x[:1]):
+        [found] = session.run(None, {"input": part.numpy()})
+        assert np.allclose(found, network(part).detach(), atol=1e-5)
+        assert torch.allclose(program.module()(part), network(part), atol=1e-5)
+    assert capfd.readouterr() == ("", "")
+
+
 def test_noise_is_new_in_every_epoch_and_unclipped(seen):
     data = data_for(np.full((60, 50), 0.5), np.arange(60) % 2)
     trained(nn.Linear(50, 2), data, "noise", sigma=0.5)
