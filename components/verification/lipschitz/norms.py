@@ -19,7 +19,7 @@ def operator_norm(operator: Operator) -> float:
         case Diagonal():
             norm = float(operator.weight.abs().max())
         case Dense():
-            norm = _largest_singular_value(operator.weight)
+            norm = _largest_singular_value(operator.weight[None])
         case Sparse():
             norm = _sparse_norm(operator)
         case Conv():
@@ -29,17 +29,26 @@ def operator_norm(operator: Operator) -> float:
     return norm * ROUNDED_UP
 
 
-def _largest_singular_value(matrices: Tensor) -> float:
-    """From the smaller Gram matrix, which is several times quicker than an SVD and as exact for the largest."""
+def _largest_singular_value(matrices: Tensor, known: float = 0.0) -> float:
+    """Of a stack of matrices, or `known` if that is larger. From the Gram matrix, which is quicker than an SVD."""
     wide = matrices if matrices.shape[-2] <= matrices.shape[-1] else matrices.mH
-    return sqrt(torch.linalg.eigvalsh(wide @ wide.mH).max())
+    for part in wide.split(max(1, 2**14 // wide.shape[-2] ** 2)):
+        grams = part @ part.mH
+        # Where a Cholesky factor exists, no value is above the known one, and finding that out is cheap.
+        above = (
+            torch.linalg.cholesky_ex(known**2 * torch.eye(grams.shape[-1], dtype=torch.float64) - grams).info
+            > 0
+        )
+        if above.any():
+            known = max(known, sqrt(torch.linalg.eigvalsh(grams[above]).max()))
+    return known
 
 
 def _sparse_norm(operator: Sparse) -> float:
     """Schur's bound is exact for selections and even pooling. A small matrix of another kind gets its SVD."""
     matrix = operator.rows(np.arange(operator.pattern.shape[0]))
     if np.diff(matrix.indptr).max() > 1 and np.prod(matrix.shape) <= _MOST_FOR_SVD:
-        return _largest_singular_value(torch.from_numpy(matrix.toarray()))
+        return _largest_singular_value(torch.from_numpy(matrix.toarray())[None])
     return sqrt(abs(matrix).sum(0).max() * abs(matrix).sum(1).max())
 
 
@@ -60,4 +69,7 @@ def _convolution_norm(kernel: Tensor, conv: Conv) -> float:
     )
     # One column of frequencies at a time, so that memory does not grow with the image's area.
     across = torch.fft.rfft(phases, width).permute(3, 2, 0, 1)
-    return max(_largest_singular_value(torch.fft.fft(column, height, 0)) for column in across)
+    largest = 0.0
+    for column in across:
+        largest = _largest_singular_value(torch.fft.fft(column, height, 0), largest)
+    return largest
