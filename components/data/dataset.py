@@ -111,6 +111,12 @@ class Dataset:
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     """Subgroup columns, one entry per chosen sample."""
     files: tuple[Path, ...] = ()
+    images: tuple[Path, ...] = ()
+    """Those of `files` that are one sample each, by position."""
+    unread: frozenset[Path] = frozenset()
+    """Those of them that `limit` or `sample` left out. Their names bear on the choice, but their content does not."""
+    order_assumed: bool = False
+    """For a table: whether nothing but the file says in which order the model takes its columns."""
     labels: LabelForm = "outputs"
     scaled: bool = False
     """Whether the samples are 8-bit or 16-bit pixels, which reading scales to the input range."""

@@ -104,7 +104,9 @@ def _rows(table: Table, targets: list[str], request: Request) -> tuple[Dataset, 
         warnings=tuple(notes),
     )
     if kind == "table" or settings.window:
-        return replace(data, features=features, facts=describe(features)), complete
+        told = settings.features or request.signature.features or request.signature.columns or request.like
+        assumed = not (told or request.from_scratch)
+        return replace(data, features=features, facts=describe(features), order_assumed=assumed), complete
     if text := [each.column for each in features if each.categories]:
         raise InputError(f"Each row is read as a series, but '{text[0]}' holds text. List it in data.drop.")
     return replace(data, kind="series", shape=(1, x.shape[1]), read=lambda rows: x[rows][:, None]), complete

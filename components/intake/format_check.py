@@ -11,6 +11,7 @@ from torch import Tensor
 from proofmark.components.data.dataset import Batch, Dataset
 from proofmark.components.errors import InputError
 from proofmark.components.intake import mistakes
+from proofmark.components.intake.column_order import refuse_other_order
 from proofmark.components.intake.findings import Findings
 from proofmark.components.intake.forecasts import with_targets
 from proofmark.components.intake.layout import find_adapter, input_facts
@@ -64,6 +65,7 @@ def check_formats(
     scores = subject.model.scores(probe.x)
     if scores.isnan().any(1).all():
         raise InputError("The model answers NaN to every sample. Check its weights and model.normalize.")
+    refuse_other_order(subject, probe)
     facts = _model_facts(conversion, first.shape[1]) | _data_facts(subject, probe, scores)
     if data.kind == "text":
         facts = {label: fact for label, fact in facts.items() if label not in _OF_NUMBERS} | {"Data": "text"}

@@ -58,17 +58,19 @@ def classification_mistakes(
             f"The model answers '{data.classes[predicted[0]]}' to all {len(predicted)} samples. "
             "A constant model looks robust and is useless."
         )
-    if not _is_better(torch.ones_like(correct), correct) and not near_chance:
+    if not is_better(torch.ones_like(correct), correct) and not near_chance:
         return
     yield from _label_order(data, probe.y, predicted, near_chance)
     if data.kind == "image":
         yield from _preparation(conversion, data, probe, correct)
 
 
-def _is_better(other: Tensor, current: Tensor) -> bool:
-    """A sign test on the samples that only one of the two gets right."""
+def is_better(other: Tensor, current: Tensor, tries: int = 1) -> bool:
+    """A sign test on the samples that only one of the two gets right, for the best of so many `tries`."""
     won, lost = int((other & ~current).sum()), int((current & ~other).sum())
-    return sum(comb(won + lost, count) for count in range(lost + 1)) < _SIGNIFICANCE * 2 ** (won + lost)
+    return tries * sum(comb(won + lost, count) for count in range(lost + 1)) < _SIGNIFICANCE * 2 ** (
+        won + lost
+    )
 
 
 def _label_order(data: Dataset, y: Tensor, predicted: Tensor, near_chance: bool) -> Iterator[str]:
@@ -81,7 +83,7 @@ def _label_order(data: Dataset, y: Tensor, predicted: Tensor, near_chance: bool)
     best = seen[linear_sum_assignment(counts + 0.5 * np.eye(len(seen)), maximize=True)[1]]
     correct = best[index[: len(y)]] == predicted
     accuracy = correct.float().mean()
-    convincing = _is_better(correct, predicted == y) or (near_chance and accuracy >= 0.75)
+    convincing = is_better(correct, predicted == y) or (near_chance and accuracy >= 0.75)
     if convincing and accuracy >= 0.5 and len(y) >= 2 * len(y.unique()):
         pairs = [(old, new) for old, new in zip(seen, best, strict=True) if old != new and old in y]
         moves = listed(f"'{data.classes[old]}' → {int(new)}" for old, new in pairs)
@@ -100,7 +102,7 @@ def _preparation(conversion: Conversion, data: Dataset, probe: Batch, correct: T
         except InputError:  # A model may refuse input that it was not made for.
             continue
         results[advice] = logits.argmax(1) == probe.y
-    better = {advice: int(other.sum()) for advice, other in results.items() if _is_better(other, correct)}
+    better = {advice: int(other.sum()) for advice, other in results.items() if is_better(other, correct)}
     if better:
         advice = max(better, key=better.__getitem__)
         yield (

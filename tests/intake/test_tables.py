@@ -12,6 +12,7 @@ from intake.kit import (
     attack,
     check,
     curve,
+    linear,
     load,
     prove,
     samples,
@@ -197,6 +198,19 @@ def test_the_models_width_chooses_between_codes_and_one_hot(table, tmp_path):
     assert read(3, categories={"colour": ["red", "blue"]})[:, 2].tolist() == [0, 1, 0]
     with pytest.raises(InputError, match="3 with categories as codes and 4 one-hot"):
         read(5)
+
+
+@pytest.mark.parametrize("order", ["cba", "bac", "bca"])
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_columns_in_another_order_than_the_models_are_refused(tmp_path, order, outputs):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)), columns=[*"abc"])
+    score = frame @ [1, -2, 4]
+    frame["y"] = score if outputs == 1 else (score < 0).astype(int)
+    model = linear([[1, -2, 4], [0, 0, 0]][:outputs], [0] * outputs)
+    frame[[*order, "y"]].to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match=r"with a, b, c\. .*data\.features"):
+        check(model, tmp_path / "t.csv", target="y")
+    assert not check(model, tmp_path / "t.csv", target="y", features=[*"abc"])[1].warnings
 
 
 def test_the_five_points_as_a_table(tmp_path):
