@@ -91,11 +91,13 @@ class Reopener:
         if not self._run.hashes("data"):
             raise InputError("The data came from Python, so it has no file.")
         data = data_of(spec, spec.data, source)
-        self._require_same("data", data.files)
+        self._require_same("data", data.files, data.unread)
         return data
 
-    def _require_same(self, role: str, files: Sequence[Path]) -> None:
-        if not {one.sha256 for one in hash_files(role, files)} <= set(self._run.hashes(role)):
+    def _require_same(self, role: str, files: Sequence[Path], unread: frozenset[Path] = frozenset()) -> None:
+        """The first folders of format 1 have the hashes of the unread files too."""
+        found = ({one.sha256 for one in hash_files(role, files, skipped)} for skipped in (unread, ()))
+        if not any(each <= set(self._run.hashes(role)) for each in found):
             raise InputError(f"The {role} that the spec names is not the one that the run read.")
 
     def _relocated(self, value: Any) -> Any:

@@ -50,7 +50,7 @@ def prepare_data(
     data = data_of(run.spec, settings, source, given, like)
     if given is None:
         run.origins.add_data(data, run.spec, settings, began, source=source, like=like)
-    run.record_inputs(role, data.files)
+    run.record_inputs(role, data.files, data.unread)
     if run.spec.constraints.mask is not None:
         run.spec.constraints.domain(data)
         run.record_inputs("mask", [run.spec.constraints.mask])

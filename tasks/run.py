@@ -51,8 +51,8 @@ class Run:
                 raise no_gpu(obstacle)
             self.spec = spec.model_copy(update={"device": "auto"})
 
-    def record_inputs(self, role: str, files: Sequence[Path]) -> None:
-        hashes = self.origins.bundle(files).hashes if files else []
+    def record_inputs(self, role: str, files: Sequence[Path], unread: frozenset[Path] = frozenset()) -> None:
+        hashes = self.origins.bundle(files, unread=unread).hashes if files else []
         named = [one.model_copy(update={"role": role}) for one in hashes]
         self.result.inputs += [one for one in named if one not in self.result.inputs]
 

@@ -36,7 +36,7 @@ class Intake:
 
     def data(self, settings: DataSettings) -> Dataset:
         data = other_data(self._run.spec, settings, self._source, self.subject.data)
-        self._run.record_inputs("study_data", data.files)
+        self._run.record_inputs("study_data", data.files, data.unread)
         return data
 
     def model(self, settings: ModelSettings) -> Subject:

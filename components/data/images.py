@@ -1,5 +1,6 @@
 """Samples from image files."""
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -76,11 +77,11 @@ def files_in(folder: Path) -> list[Path]:
 
 def _walk(folder: Path, depth: int = 0) -> Iterator[Path]:
     refuse_past(depth, limits.FOLDER_DEPTH, f"levels of folders down to {folder}")
-    with blamed(f"{folder} cannot be listed"):
-        entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
-    for entry in entries:
-        if not entry.name.startswith((".", "__MACOSX")):
-            yield from _walk(entry, depth + 1) if entry.is_dir() else [entry]
+    with blamed(f"{folder} cannot be listed"), os.scandir(folder) as listing:
+        entries = sorted((entry.name, entry.is_dir()) for entry in listing)
+    for name, is_folder in entries:
+        if not name.startswith((".", "__MACOSX")):
+            yield from _walk(folder / name, depth + 1) if is_folder else [folder / name]
 
 
 def from_image_files(
@@ -115,6 +116,7 @@ def from_image_files(
         np.zeros(len(files), np.int64) if labels is None else labels,
         lambda positions: request.pixels_to_range(pixels(positions)),
         files=tuple(files),
+        images=tuple(files),
         labels="none" if labels is None else "names",
         facts={"Stored as": fact},
         scaled=True,

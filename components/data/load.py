@@ -191,6 +191,8 @@ def _choose(data: Dataset, request: Request, seed: int) -> Dataset:
                 "The data is sorted by class, so data.limit keeps only "
                 f"{listed(data.classes[index] for index in np.unique(data.y))}. Use data.sample instead."
             )
+    if data.images and (settings.limit or settings.sample) and not data.gallery:
+        data = replace(data, unread=frozenset(data.images) - {data.images[at] for at in data.position})
     return data.noting({"Samples": ", ".join([f"{len(data):,} of {total:,}", *steps])}, notes)
 
 

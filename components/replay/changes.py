@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from proofmark.components.errors import InputError
 from proofmark.components.replay.findings import Replay
-from proofmark.components.reporting.hashes import InputHash, sha256
+from proofmark.components.reporting.hashes import UNREAD, InputHash, sha256
 from proofmark.components.reporting.stored import StoredRun, digest_of, hash_sections, inside
 
 RESULT = "result.json"
@@ -88,4 +88,5 @@ def _listed(replay: Replay, run: StoredRun, many: InputHash, folder: Path) -> di
         replay.skip(f"Whether {many.path} has changed: the folder has no list of its files.")
         return {}
     lines = listing.read_bytes().decode(errors="surrogateescape").split("\n")
-    return {folder / name: digest for digest, _, name in (line.partition("  ") for line in lines) if name}
+    entries = (line.partition("  ") for line in lines)
+    return {folder / name: digest for digest, _, name in entries if name and digest != UNREAD}

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from os.path import commonpath
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from pydantic import BaseModel, Field
 
 MAX_LISTED = 16
 """More files than this, as in a folder of images, share one hash."""
+UNREAD = "-"
+"""In such a list, in place of the hash of a file that counts only by its name."""
 
 
 class InputHash(BaseModel):
@@ -35,12 +37,16 @@ def hash_value(value: object) -> str:
     return hashlib.sha256(json.dumps(value, default=str, sort_keys=True).encode()).hexdigest()
 
 
-def hash_files(role: str, files: Sequence[Path]) -> list[InputHash]:
+def hash_files(role: str, files: Sequence[Path], unread: Container[Path] = ()) -> list[InputHash]:
     if len(files) <= MAX_LISTED:
         return [InputHash(role=role, path=str(path), sha256=sha256(path)) for path in files]
     folder = commonpath(files)
     # The names are hashed too, since a folder's name is a label.
-    lines = "".join(f"{sha256(path)}  {path.relative_to(folder).as_posix()}\n" for path in sorted(files))
+    depth = len(Path(folder).parts)
+    lines = "".join(
+        f"{UNREAD if path in unread else sha256(path)}  {'/'.join(path.parts[depth:])}\n"
+        for path in sorted(files, key=lambda path: path.parts)
+    )
     listing = lines.encode(errors="surrogateescape")
     digest = hashlib.sha256(listing).hexdigest()
     return [InputHash(role=role, path=folder, sha256=digest, files=len(files), listing=listing)]

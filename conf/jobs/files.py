@@ -20,12 +20,12 @@ from proofmark.components.reporting.hashes import hash_files
 class Bundle:
     """Files that were read together. Its digest does not depend on where they are."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
+    def __init__(self, files: Sequence[Path], unread: frozenset[Path] = frozenset()) -> None:
         self.files, self._changed = tuple(files), last_change(files)
-        self.hashes = hash_files("", files)
+        self.hashes = hash_files("", files, unread)
         self.as_read = self.as_hashed
         """Whether the digest is surely that of what was read."""
-        self.folder = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))  # noqa: PTH100
+        self.folder = Path(os.path.commonpath([*map(os.path.abspath, {file.parent for file in files})]))
         self.digest = digest_of([(os.path.relpath(one.path, self.folder), one.sha256) for one in self.hashes])
 
     def note_reading(self, since: int) -> None:

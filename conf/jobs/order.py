@@ -140,7 +140,10 @@ class _Kitchen:
         else:
             spec = self.spec(recipe.spec)
             made = recording(spec, subject_of(spec, parts["source"], parts["data"])[0])
-        if recipe.check != (outline(made) if recipe.makes == "subject" else Bundle(made.files).digest):
+        unread = made.unread if recipe.makes == "data" else frozenset()
+        if recipe.check != (
+            outline(made) if recipe.makes == "subject" else Bundle(made.files, unread).digest
+        ):
             raise InputError(
                 f"A worker found another {'model' if recipe.makes == 'model' else 'data set'} than the run "
                 "began with. If a file changed meanwhile, run it again."

@@ -52,16 +52,18 @@ class Origins:
         # Holding each object keeps its id from being reused.
         self._known: dict[int, tuple[object, Origin]] = {}
         self._began = time_ns()
-        self._bundles: dict[tuple[Path, ...], Bundle] = {}
+        self._bundles: dict[tuple[tuple[Path, ...], frozenset[Path]], Bundle] = {}
 
     def of(self, thing: object) -> Origin | None:
         return self._known[id(thing)][1] if id(thing) in self._known else None
 
-    def bundle(self, files: Sequence[Path], read_since: int | None = None) -> Bundle:
+    def bundle(
+        self, files: Sequence[Path], read_since: int | None = None, unread: frozenset[Path] = frozenset()
+    ) -> Bundle:
         """Files are hashed once, unless they change."""
-        known = self._bundles.get(tuple(files))
+        known = self._bundles.get((tuple(files), unread))
         if known is None or not known.as_hashed:
-            known = self._bundles[tuple(files)] = Bundle(files)
+            known = self._bundles[tuple(files), unread] = Bundle(files, unread)
         if read_since is not None:
             known.note_reading(read_since)
         return known
@@ -94,7 +96,7 @@ class Origins:
         self, data: Dataset, spec: Spec, settings: DataSettings, read_since: int, **parts: object
     ) -> None:
         if data.files:
-            files, own = self.bundle(data.files, read_since), portable(settings)
+            files, own = self.bundle(data.files, read_since, data.unread), portable(settings)
             key = digest_of([portable(spec, WITHOUT_EFFECT), own, files.edition])
             recipe = Recipe(makes="data", key=key, spec=portable(spec), settings=own, check=files.digest)
             self._add(data, recipe, parts, (files,), (files,))

@@ -7,6 +7,8 @@ from PIL import ExifTags, Image
 from torch import nn
 
 from proofmark.components.errors import InputError
+from proofmark.components.models.settings import ModelSettings
+from proofmark.components.reporting.hashes import hash_files
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 4), np.uint8)
 GREY = Image.fromarray(PIXELS)
@@ -84,3 +86,15 @@ def test_a_table_of_paths(tmp_path):
     (tmp_path / "images/x.png").unlink()
     with pytest.raises(InputError, match=r"line 3.*is not a file"):
         load(tmp_path / "t.csv", target="label")
+
+
+def test_images_that_a_limit_leaves_out_count_only_by_their_names(tmp_path):
+    def save(name, shade):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4), shade).save(tmp_path / name)
+        data = load(tmp_path, limit=3, model=ModelSettings(classes=("a", "b")))
+        return hash_files("data", data.files, data.unread)[0].sha256
+
+    *_, first = (save(f"{'ab'[n % 2]}/{n:02}.png", 0) for n in range(18))
+    assert save("b/17.png", 9) == first
+    assert len({first, save("a/00.png", 9), save("b/19.png", 0)}) == 3

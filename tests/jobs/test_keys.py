@@ -108,7 +108,7 @@ def test_a_table_that_a_job_names_brings_its_images(tmp_path):
     for file in files:
         file.touch()
     spec = load_spec({"data": {"path": files[0]}})
-    origins.add_data(SimpleNamespace(files=files), spec, spec.data, time.time_ns())
+    origins.add_data(SimpleNamespace(files=files, unread=frozenset()), spec, spec.data, time.time_ns())
     (bundle,) = origins.named_in({"target": files[0]}, [])
     assert list(bundle.files) == files and not list(origins.named_in({"target": files[0]}, [bundle]))
 
