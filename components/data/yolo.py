@@ -1,15 +1,17 @@
 """YOLO's text labels: a file for each image, and a line for each object."""
 
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from proofmark.components.data import limits
 from proofmark.components.data.boxes import Annotations
 from proofmark.components.errors import InputError
-from proofmark.components.models.guards import blamed, refuse_past
+from proofmark.components.models.guards import blamed
+from proofmark.components.text_files import read_text
+from proofmark.components.yaml_files import read_yaml
 
 NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml", "data.yml")
 _OVERHANG = 0.1
@@ -31,24 +33,22 @@ def names_file_near(folder: Path) -> Path | None:
     return next(filter(Path.is_file, places), None)
 
 
-def _text(file: Path) -> str:
-    with blamed(f"{file} is not readable text", "Save it as UTF-8."):
-        refuse_past(file.stat().st_size, limits.LABEL_BYTES, f"bytes in {file}")
-        return file.read_text(encoding="utf-8-sig")
+def _lines(file: Path) -> list[str]:
+    return read_text(file, limits.YOLO_BYTES)[0].rstrip().splitlines()
 
 
 def _names(file: Path) -> dict[int, str]:
     if file.suffix not in (".yaml", ".yml"):
-        return dict(enumerate(map(str.strip, _text(file).strip().splitlines())))
+        return dict(enumerate(map(str.strip, dropwhile(lambda line: not line.strip(), _lines(file)))))
     with blamed(f"{file} has no readable list of `names`"):
-        names = yaml.load(_text(file), yaml.BaseLoader)["names"]
+        names = read_yaml(file)["names"]
         pairs = enumerate(names) if isinstance(names, list) else names.items()
-        return {int(number): name.strip() for number, name in pairs}
+        return {int(number): str(name).strip() for number, name in pairs}
 
 
 def _boxes(file: Path) -> np.ndarray:
     boxes = []
-    for number, line in enumerate(_text(file).splitlines(), 1):
+    for number, line in enumerate(_lines(file), 1):
         if words := line.partition("#")[0].split():
             try:
                 boxes.append(_box(np.array(words, float)))
