@@ -45,18 +45,21 @@ class Classification:
 
     def columns(self, outputs: Tensor, y: Tensor) -> dict[str, np.ndarray]:
         """A NaN answer names no class, which is −1, and has the worst losses."""
-        logs, chosen = outputs.double().log_softmax(1), torch.nn.functional.one_hot(y, outputs.shape[1])
-        probabilities = logs.exp()
+        by_class = outputs.T.contiguous()  # Along a few classes, torch's loops would not be vectorised.
+        top, answer = by_class.max(0)
+        logs, label = by_class.double().log_softmax(0), y[None]
+        probabilities, answer = logs.exp(), answer.masked_fill(top.isnan(), -1)
+        errors = probabilities.scatter_add(0, label, probabilities.new_full(label.shape, -1))
         columns = {
             "label": y,
-            "prediction": outputs.argmax(1).masked_fill(outputs.isnan().any(1), -1),
-            "confidence": probabilities.amax(1).float(),
-            "nll": pick(logs, y).neg().nan_to_num(torch.inf, torch.inf).float(),
-            "brier": (probabilities - chosen).square().sum(1).nan_to_num(2).float(),
+            "prediction": answer,
+            "confidence": probabilities.amax(0).float(),
+            "nll": logs.gather(0, label)[0].neg().nan_to_num(torch.inf, torch.inf).float(),
+            "brier": errors.square().sum(0).nan_to_num(2).float(),
             "correct": self.correct(outputs, y),
         }
         if self.keeps_scores:
-            columns |= {f"score_{index}": score for index, score in enumerate(outputs.T)}
+            columns |= {f"score_{index}": score for index, score in enumerate(by_class)}
         return {name: values.numpy() for name, values in columns.items()}
 
     def depict(self, output: Tensor, y: Tensor, data: Dataset) -> tuple[Depiction, Depiction]:

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from proofmark.components.assessment.methods.classes import area_under_roc
+from proofmark.components.assessment.methods.classes import mean_area
 from proofmark.components.assessment.metric import Mean, Proportion, Rows, Summed, Sums
 
 _TEMPERATURES = (1e-3, 1e3)
@@ -23,7 +23,7 @@ class _Separation(Summed):
     share: ClassVar[bool] = True
 
     def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
-        return area_under_roc(rows["value"], rows["positive"], sums)
+        return mean_area([(rows["value"], rows["positive"])], sums)
 
     def support(self, rows: Rows) -> float:
         return float(min(rows["positive"].mean(), 1 - rows["positive"].mean()))

@@ -143,6 +143,12 @@ def test_a_flawless_handful_does_not_prove_perfection(name):
     assert found.value == 1 and found.ci[0] < 0.75
 
 
+def test_the_area_has_an_interval_although_most_resamples_lack_a_class():
+    y = np.arange(100) // 2
+    (found,) = measure(condition_of(np.random.default_rng(0).normal(size=(100, 50)), y), ["auroc"])
+    assert 0.35 < found.ci[0] < 0.5 < found.ci[1] < 0.65
+
+
 def test_nan_answers_are_the_worst():
     outputs, y = classified(30)
     accuracy, auroc, nll = measure(condition_of(outputs * np.nan, y), ["accuracy", "auroc", "nll"])

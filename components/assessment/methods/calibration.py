@@ -55,4 +55,5 @@ class AdaptiveCalibrationError(CalibrationError):
     method: str = "adaptive_ece"
 
     def bin_of(self, confidence: np.ndarray) -> np.ndarray:
-        return np.searchsorted(np.sort(confidence), confidence) * self.bins // len(confidence)
+        last = -(-np.arange(1, self.bins) * len(confidence) // self.bins) - 1
+        return np.searchsorted(np.sort(confidence)[last], confidence)

@@ -1,6 +1,6 @@
 """Metrics that weigh every class alike. A NaN answer names no class, and ranks as badly as it can."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -76,8 +76,7 @@ class Auroc(OverClasses):
     method: str = "auroc"
 
     def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
-        areas = [area_under_roc(score, member, sums) for score, member in self._one_against_rest(rows)]
-        return np.mean(areas, 0) if areas else np.full(1, np.nan)
+        return mean_area(self._one_against_rest(rows), sums)
 
     def _one_against_rest(self, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         from scipy.special import log_softmax
@@ -88,12 +87,23 @@ class Auroc(OverClasses):
                 yield logs[:, index], member
 
 
-def area_under_roc(score: np.ndarray, positive: np.ndarray, sums: Sums) -> np.ndarray:
-    """P(a positive outscores a negative), ties counting half.
+def mean_area(contests: Iterable[tuple[np.ndarray, np.ndarray]], sums: Sums) -> np.ndarray:
+    """Over pairs of scores and who is positive: P(a positive outscores a negative), ties counting half.
 
-    Each row holds the share of the other side that it beats (DeLong et al. 1988). Resampling those shares
-    gives the area's spread without ranking again.
+    Each row holds the share of the other side that it beats (DeLong et al. 1988). Its distance from the area is
+    the row's influence, and resampling that gives the spread without ranking again.
     """
+    areas, influence = [], np.zeros(1)
+    for score, positive in contests:
+        wins, count = _wins(score, positive), positive.sum()
+        areas.append(wins[positive].sum() / count)
+        influence = influence + (wins - areas[-1]) / np.where(positive, count, len(positive) - count)
+    if not areas:
+        return np.full(1, np.nan)
+    return np.mean(areas) + (sums(influence) - influence.sum())[:, 0] / len(areas)
+
+
+def _wins(score: np.ndarray, positive: np.ndarray) -> np.ndarray:
     score = np.where(np.isnan(score), np.where(positive, -np.inf, np.inf), score)
     distinct, rank = np.unique(score, return_inverse=True)
 
@@ -101,5 +111,4 @@ def area_under_roc(score: np.ndarray, positive: np.ndarray, sums: Sums) -> np.nd
         counts = np.bincount(rank[side], minlength=len(distinct))
         return ((counts.cumsum() - counts / 2) / side.sum())[rank]
 
-    wins, side = np.where(positive, share_below(~positive), 1 - share_below(positive)), positive.astype(int)
-    return (sums(wins, side, 2) / sums(np.ones(len(side)), side, 2)).sum(1) - wins[positive].mean()
+    return np.where(positive, share_below(~positive), 1 - share_below(positive))
