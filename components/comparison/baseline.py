@@ -63,11 +63,6 @@ def judge(record: AuditRecord) -> list[Judgement]:
 
 def cautions(baseline: Result, audit: Result) -> Iterator[str]:
     """Subgroups, classes and studies are many and have no common test. Requirements bound them."""
-    if baseline.baseline and audit.baseline and 2 * audit.baseline[0].n <= baseline.baseline[0].n:
-        yield (
-            f"This audit has {audit.baseline[0].n} samples and the baseline {baseline.baseline[0].n}, "
-            "so only a larger fall counts as a regression."
-        )
     before, now = _details(baseline), _details(audit)
     if gone := [name for name in before if name not in now]:
         yield f"The baseline has figures of subgroups, classes or studies that this audit lacks: {_some(gone)}."
@@ -97,6 +92,13 @@ def _not_compared(baseline: StoredRun, audit: StoredRun, refusals: list[Refusal]
     for refusal in refusals:
         if shared := [name for name in refusal.figures if name in before and name in now]:
             yield Refusal(reason=refusal.reason, figures=shared)
+    if baseline.result.baseline and audit.result.baseline:
+        had, has = baseline.result.baseline[0].n, audit.result.baseline[0].n
+        if 2 * has <= had:
+            reason = (
+                f"This audit has {has:,} samples and the baseline {had:,}, so a fall could pass for noise."
+            )
+            yield Refusal(reason=reason, figures=["the number of samples"])
     held = {*now, *_families(audit.result)}
     if lacking := [name for name in (*before, *_families(baseline.result)) if name not in held]:
         yield Refusal(reason="The baseline measured this, and this audit does not.", figures=lacking)

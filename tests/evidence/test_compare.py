@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from proofmark.cli import app
 from proofmark.components.assessment.clean import run_clean
+from proofmark.components.comparison.baseline import against, judge
 from proofmark.components.comparison.difference import Difference
 from proofmark.components.comparison.paired import corrected, differences, mcnemar
 from proofmark.components.comparison.runs import compare_folders, compare_runs
@@ -136,6 +137,11 @@ def test_figures_on_another_footing_are_refused(runs, tmp_path, changes, reason,
     comparison = compare_folders([runs[0], run_of(tmp_path, **changes)])
     assert {one.method for one in comparison.differences} == left
     assert any(reason in one.reason for one in comparison.refusals)
+
+
+def test_an_audit_on_half_the_samples_is_not_a_pass(runs, tmp_path):
+    record = against(StoredRun.open(runs[0]), StoredRun.open(run_of(tmp_path, data={"limit": 50})), 0.05)
+    assert any(one.verdict == "undetermined" and "has 50 samples" in one.reason for one in judge(record))
 
 
 def test_another_tolerance_refuses_only_the_accuracy(tmp_path):
