@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from proofmark.components.assessment.estimates import Drop, View
 from proofmark.components.assessment.metric import Metric, Rows
+from proofmark.components.grouping import grouped
 
 if TYPE_CHECKING:
     from proofmark.components.attacks.attack import Attack
@@ -121,10 +121,10 @@ def bounded_by_members(measurements: Sequence[Measurement]) -> list[Measurement]
 
     `worst` takes each sample's worst input, which need not be the worst for a figure that pools the samples.
     """
-    rivals: defaultdict[tuple, list[Measurement]] = defaultdict(list)
-    for one in measurements:
-        if one.kind == "clean" or (one.kind == "attack" and one.level is not None):
-            rivals[one.metric, one.by, one.group].append(one)
+    members = (
+        one for one in measurements if one.kind == "clean" or (one.kind == "attack" and one.level is not None)
+    )
+    rivals = grouped(members, lambda one: (one.metric, one.by, one.group))
     return [
         _bounded(one, rivals[one.metric, one.by, one.group])
         if (one.kind, one.method) == ("attack", WORST)

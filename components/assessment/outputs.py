@@ -10,6 +10,7 @@ from proofmark.components.assessment.intervals import units_of
 from proofmark.components.assessment.metric import Metric, Rows
 from proofmark.components.assessment.metrics import Measurement, measure
 from proofmark.components.assessment.subgroups import Group
+from proofmark.components.grouping import grouped
 
 if TYPE_CHECKING:
     import numpy as np
@@ -38,9 +39,7 @@ def parts_of(targets: Sequence[Target]) -> Iterator[Part]:
         ("horizon", [one.step for one in targets]),
         ("channel", [one.channel for one in targets]),
     ):
-        places: dict[str, list[int]] = {}
-        for place, name in enumerate(names):
-            places.setdefault(str(name), []).append(place)
+        places = grouped(range(len(names)), [*map(str, names)].__getitem__)
         for label, (first, *rest) in places.items() if len(places) > 1 else ():
             yield Part(by, label, slice(first, max([first, *rest]) + 1, rest[0] - first if rest else 1))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from math import isnan
@@ -20,6 +19,7 @@ from proofmark.components.assessment.metrics import (
     named,
     view_of,
 )
+from proofmark.components.grouping import grouped
 
 if TYPE_CHECKING:
     from proofmark.components.condition import Condition
@@ -151,9 +151,7 @@ def per_class(conditions: Sequence[Condition], subject: Subject, asked: bool) ->
 
 def worst_groups(subgroups: Sequence[Measurement]) -> list[Measurement]:
     """For each condition, metric and grouping: the worst group, then its gap to the best."""
-    rivals: defaultdict[tuple[int, str, tuple[str, ...]], list[Measurement]] = defaultdict(list)
-    for one in subgroups:
-        rivals[one.condition, one.metric, one.by].append(one)
+    rivals = grouped(subgroups, lambda one: (one.condition, one.metric, one.by))
     return [found for _, measured in sorted(rivals.items()) for found in _worst_and_gap(measured)]
 
 

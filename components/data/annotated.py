@@ -12,7 +12,8 @@ import numpy as np
 from proofmark.components.data.boxes import with_boxes
 from proofmark.components.data.coco import read_coco
 from proofmark.components.data.dataset import Dataset
-from proofmark.components.data.images import IMAGE_SUFFIXES, files_in, from_image_files
+from proofmark.components.data.image_folders import files_in
+from proofmark.components.data.images import IMAGE_SUFFIXES, from_image_files
 from proofmark.components.data.masks import with_mask_files
 from proofmark.components.data.request import Request
 from proofmark.components.data.yolo import NAME_FILES, names_file_near, read_yolo

@@ -8,7 +8,7 @@ import numpy as np
 from proofmark.components.data.annotated import find_layout, read_annotated
 from proofmark.components.data.arrays import read_array_files
 from proofmark.components.data.dataset import BATCH_VALUES, Dataset
-from proofmark.components.data.images import read_image_folders
+from proofmark.components.data.image_folders import read_image_folders
 from proofmark.components.data.labels import MANY_LABELS, as_values, encode_labels, match_outputs, own_classes
 from proofmark.components.data.masks import highest_class
 from proofmark.components.data.request import Request

@@ -12,7 +12,7 @@ import numpy as np
 from proofmark.components.comparison.footing import Footing
 from proofmark.components.comparison.paired import Figure
 from proofmark.components.errors import InputError
-from proofmark.components.reporting.curves import grouped
+from proofmark.components.grouping import grouped
 from proofmark.components.reporting.measured import models_of
 from proofmark.components.reporting.stored import Samples, StoredRun, inside
 

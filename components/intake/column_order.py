@@ -9,6 +9,7 @@ from torch import Tensor
 
 from proofmark.components.data.dataset import Batch
 from proofmark.components.errors import InputError
+from proofmark.components.grouping import grouped
 from proofmark.components.intake.mistakes import is_better
 from proofmark.components.models.guards import listed
 from proofmark.components.subject import Subject
@@ -23,9 +24,7 @@ def refuse_other_order(subject: Subject, probe: Batch) -> None:
     data = subject.data
     if not data.order_assumed or data.labels == "predicted" or subject.model.random:
         return
-    places: dict[str, list[int]] = {}
-    for place, feature in enumerate(data.features):
-        places.setdefault(feature.column, []).append(place)
+    places = grouped(range(len(data.features)), lambda place: data.features[place].column)
     orders, current, found = list(_orders([*places])), _errors(subject, probe.x, probe.y), []
     for order in orders if is_better(current > 0, current < 0, len(orders)) else ():
         with suppress(InputError):  # A model may refuse input that it was not made for.

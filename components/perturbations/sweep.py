@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import Batch
 from proofmark.components.errors import Unsupported
+from proofmark.components.grouping import grouped
 from proofmark.components.perturbations.disturbance import Disturbance
 from proofmark.components.perturbations.draws import Draws
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
@@ -51,8 +52,7 @@ def sweep_perturbation(
 
 def mark_first_failures(clean: Condition, conditions: Sequence[Condition]) -> None:
     """Give each row the lowest level at which its sample is wrong in any repeat: 0 if clean, infinite if never."""
-    for method in dict.fromkeys(one.method for one in conditions):
-        own = [one for one in conditions if one.method == method]
+    for own in grouped(conditions, lambda one: one.method).values():
         first = np.full(clean.columns["index"].max() + 1, np.inf)
         for one in (clean, *own):
             wrong = one.columns["index"][~one.columns["correct"]]

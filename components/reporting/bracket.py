@@ -10,9 +10,10 @@ import numpy as np
 from proofmark.components.assessment.intervals import wilson
 from proofmark.components.assessment.metrics import Measurement
 from proofmark.components.condition import Condition
+from proofmark.components.grouping import grouped
 from proofmark.components.reporting import wording
 from proofmark.components.reporting.charts import Chart
-from proofmark.components.reporting.curves import badness, grouped, level_chart, line_of, survival
+from proofmark.components.reporting.curves import badness, level_chart, line_of, survival
 from proofmark.components.reporting.material import Material
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from proofmark.components.assessment.metrics import Measurement
+from proofmark.components.grouping import grouped
 from proofmark.components.reporting import wording
 from proofmark.components.reporting.charts import Bar, Bars, Chart, Line
-from proofmark.components.reporting.curves import badness, grouped, level_chart, line_of
+from proofmark.components.reporting.curves import badness, level_chart, line_of
 from proofmark.components.reporting.material import Material
 from proofmark.components.studies.study import is_share
 

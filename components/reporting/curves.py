@@ -1,28 +1,20 @@
 """Measurements as lines: a metric against a budget or a level."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from proofmark.components.assessment.metrics import Measurement
+from proofmark.components.grouping import grouped
 from proofmark.components.reporting import wording
 from proofmark.components.reporting.charts import COLOURS, Chart, Line
 from proofmark.components.studies.study import Plot, is_share
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 _MOST_BANDS = 2
 _STEPS = 160
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    found = defaultdict(list)
-    for item in items:
-        found[key(item)].append(item)
-    return dict(found)
 
 
 def badness(one: Measurement) -> float:

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from proofmark.components.assessment.metric import Rows
+from proofmark.components.grouping import grouped
 from proofmark.components.perturbations.perturbation import WeightPerturbation
 from proofmark.components.perturbations.scene import Scene
 from proofmark.components.perturbations.sweep import bind
 from proofmark.components.reporting import wording
-from proofmark.components.reporting.curves import grouped
 from proofmark.components.reporting.material import Material
 
 if TYPE_CHECKING:

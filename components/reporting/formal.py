@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from proofmark.components.grouping import grouped
 from proofmark.components.reporting import wording
 from proofmark.components.reporting.charts import Bar, Bars, Chart, Line
-from proofmark.components.reporting.curves import grouped, survival
+from proofmark.components.reporting.curves import survival
 from proofmark.components.reporting.material import Material
 from proofmark.components.reporting.pictures import Picture, picture, signed_picture
 

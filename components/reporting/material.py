@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from proofmark.components.constraints import Constraints
+from proofmark.components.grouping import grouped
 from proofmark.components.models.settings import ModelSettings
-from proofmark.components.reporting.curves import badness, grouped
+from proofmark.components.reporting.curves import badness
 
 if TYPE_CHECKING:
     from proofmark.components.assessment.metrics import Measurement

@@ -18,6 +18,7 @@ from proofmark.components.assessment.stability import mark_stability
 from proofmark.components.condition import Condition
 from proofmark.components.data.dataset import Batch, Dataset
 from proofmark.components.data.settings import DataSettings
+from proofmark.components.errors import InputError
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.disturbance import Disturbance
 from proofmark.components.perturbations.perturbation import Perturbation
@@ -71,6 +72,13 @@ class Bench:
         """Columns with an entry for each sample, in the data's order."""
         rows = Rows({"index": self.subject.data.position, **columns})
         return View(rows, self.units, like=self._clean_view)
+
+    def open_alike(self, settings: ModelSettings, role: str) -> Subject:
+        """Another model, for which a level or a transform means what it does for the spec's."""
+        other, data = self.open_model(settings), self.subject.data
+        if (other.data.shape, other.data.input_range) != (data.shape, data.input_range):
+            raise InputError(f"{role} must take the model's input size and range.")
+        return other
 
     def bind(self, perturbation: Perturbation) -> Disturbance:
         return bind(perturbation, self.subject, self.seed, self.scene)

@@ -117,7 +117,7 @@ class RangeEdges(CellFault):
 
     def faulty(self, x: Tensor, draws: Draws, scene: Scene) -> Tensor:
         lower, upper = (end.to(x) for end in scene.column_ends)
-        return torch.where(draws.sign(*x.shape[1:]) > 0, upper, lower)
+        return torch.where(draws.uniform(*x.shape[1:]) > 0.5, upper, lower)
 
 
 class OutOfRange(CellFault):
@@ -132,4 +132,4 @@ class OutOfRange(CellFault):
     def faulty(self, x: Tensor, draws: Draws, scene: Scene) -> Tensor:
         lower, upper = (end.to(x) for end in scene.column_ends)
         excess = self.beyond * torch.where(upper > lower, upper - lower, 1)
-        return torch.where(draws.sign(*x.shape[1:]) > 0, upper + excess, lower - excess)
+        return torch.where(draws.uniform(*x.shape[1:]) > 0.5, upper + excess, lower - excess)

@@ -87,9 +87,8 @@ class Metamorphic(Study):
 
     def run(self, bench: Bench) -> Outcome:
         subject, outcome = bench.subject, Outcome()
-        partner = bench.open_model(self.partner) if self.partner else subject
-        if (partner.data.shape, partner.data.input_range) != (subject.data.shape, subject.data.input_range):
-            raise InputError(f"The partner in '{self.label}' must take the model's input size and range.")
+        role = f"The partner in '{self.label}'"
+        partner = bench.open_alike(self.partner, role) if self.partner else subject
         original = bench.outputs()
         expected = self._expected(original)
         for level, transform in self._transforms(bench):

@@ -13,6 +13,7 @@ import numpy as np
 from proofmark.components.assessment.estimates import View
 from proofmark.components.assessment.metrics import Measurement, named
 from proofmark.components.errors import InputError
+from proofmark.components.grouping import grouped
 from proofmark.components.models.settings import ModelSettings
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.registry import Needs
@@ -43,10 +44,7 @@ class Summary(Study):
 
 
 def _by_method(conditions: Sequence[Condition]) -> dict[str, list[Condition]]:
-    found: dict[str, list[Condition]] = {}
-    for one in conditions:
-        found.setdefault(one.method, []).append(one)
-    return found
+    return grouped(conditions, lambda one: one.method)
 
 
 class CorruptionError(Summary):
@@ -108,14 +106,7 @@ class CorruptionError(Summary):
         from proofmark.components.perturbations.scene import Scene
         from proofmark.components.perturbations.sweep import sweep_perturbation
 
-        other = bench.open_model(settings)
-        if (other.data.shape, other.data.input_range) != (
-            bench.subject.data.shape,
-            bench.subject.data.input_range,
-        ):
-            raise InputError(
-                "The baseline must take the model's input size and range, or the levels would differ."
-            )
+        other = bench.open_alike(settings, f"The baseline in '{self.label}'")
         scene = Scene(other.data, bench.scene.constraints)
         swept = [
             one
