@@ -21,15 +21,10 @@ class Steering:
     def choose(cls, network: nn.Module, x: Tensor, may_halve: bool) -> "Steering":
         """The fastest form that agrees with the network on this batch. Timing plays no part, so a run repeats."""
         footprint = Footprint.of(network.eval(), x)
-        half = (
-            may_halve
-            and footprint.worth_halving
-            and has_fast_half(x.device)
-            and cls(True)._agrees(network, x)
-        )
-        return cls(
-            half, footprint.sample * len(x) >= _WORTH_RECORDING and cls(half, True)._agrees(network, x)
-        )
+        large = footprint.sample * len(x) >= _WORTH_RECORDING
+        half = may_halve and (large or footprint.worth_halving) and has_fast_half(x.device)
+        half = half and cls(True)._agrees(network, x)
+        return cls(half, large and cls(half, True)._agrees(network, x))
 
     def plain(self, network: nn.Module) -> Network:
         return in_half(network) if self.half else network
