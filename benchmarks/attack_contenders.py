@@ -3,10 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from proofmark.components.attacks.attack import Attack
+from proofmark.components.attacks.sweep import sweep_attack
+from proofmark.components.constraints import Constraints
+from proofmark.components.models.load import open_model
+from proofmark.components.subject import Subject
+from proofmark.conf.intake import data_of, subject_of
+from proofmark.conf.spec_file import load_spec
 
 STEPS, STEP_SHARE = 40, 0.25
 ORDERS = {"linf": np.inf, "l2": 2, "l1": 1}
@@ -26,32 +35,31 @@ class Job:
 Attacker = Callable[[Tensor, Tensor], list[Tensor]]
 
 
-def proofmark(job: Job, _: nn.Module) -> Attacker:
-    from proofmark.components.attacks.attack import Attack
-    from proofmark.components.attacks.sweep import sweep_attack
-    from proofmark.components.models.load import open_model
-    from proofmark.conf.intake import data_of, subject_of
-    from proofmark.conf.spec_file import load_spec
-
-    spec = load_spec({"model": {"path": job.model}, "data": {"path": job.data, "limit": job.n}})
+def opened(model: dict[str, Any], data: dict[str, Any]) -> Subject:
+    """With its conversion to torch done, which is not timed for the peers either."""
+    spec = load_spec({"model": model, "data": data})
     source = open_model(spec.model, trust_code=False)
     subject, _ = subject_of(spec, source, data_of(spec, spec.data, source))
-    subject.model.module()  # The peers' conversion is not timed either.
+    subject.model.module()
+    return subject
+
+
+def examples_of(attack: Attack, subject: Subject, x: Tensor) -> list[Tensor]:
+    """For each budget. An unbroken sample stands for itself."""
+    conditions = sweep_attack(attack, subject, Constraints().domain(subject.data), seed=0)
+    return [
+        torch.from_numpy(np.stack([*map(one.examples.get, subject.data.position, x.cpu().numpy())]))
+        for one in conditions
+    ]
+
+
+def proofmark(job: Job, _: nn.Module) -> Attacker:
+    subject = opened({"path": job.model}, {"path": job.data, "limit": job.n})
     settings = {"steps": STEPS, "step_size": STEP_SHARE} if job.method == "pgd" else {}
     attack = Attack.named(job.method)(
         norm=job.norm, **settings, **({"eps": job.budgets} if job.budgets else {})
     )
-
-    def run(x: Tensor, _: Tensor) -> list[Tensor]:
-        conditions = sweep_attack(attack, subject, spec.constraints.domain(subject.data), seed=0)
-        return [
-            torch.from_numpy(
-                np.stack([one.examples.get(row, clean) for row, clean in enumerate(x.cpu().numpy())])
-            )
-            for one in conditions
-        ]
-
-    return run
+    return lambda x, _: examples_of(attack, subject, x)
 
 
 def torchattacks(job: Job, network: nn.Module) -> Attacker:

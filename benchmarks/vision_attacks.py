@@ -17,36 +17,23 @@ import torch
 from art.attacks.evasion import AdversarialPatchPyTorch, ProjectedGradientDescent
 from art.estimators.classification import PyTorchClassifier
 from art.estimators.object_detection import PyTorchObjectDetector
+from attack_contenders import examples_of, opened
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 from transformers import AutoModelForObjectDetection
 
 from proofmark.components.assessment.metrics import named
 from proofmark.components.attacks.attack import Attack
-from proofmark.components.attacks.sweep import sweep_attack
-from proofmark.components.models.load import open_model
 from proofmark.components.subject import Subject
-from proofmark.conf.intake import data_of, subject_of
-from proofmark.conf.spec_file import load_spec
 
 DETECTOR = "facebook/detr-resnet-50"
 SIDE, PLACE, PATCH_STEPS = 4, (14, 14), 30
 Race = tuple[Subject, dict[str, Callable[[], Tensor]]]
 
 
-def opened(model: dict[str, Any], data: dict[str, Any]) -> Subject:
-    spec = load_spec({"model": model, "data": data})
-    source = open_model(spec.model, trust_code=False)
-    subject, _ = subject_of(spec, source, data_of(spec, spec.data, source))
-    subject.model.module()  # Loading is not timed for ART either.
-    return subject
-
-
 def ours(subject: Subject, method: str, **settings: Any) -> Tensor:
-    domain = load_spec({}).constraints.domain(subject.data)
-    (found,) = sweep_attack(Attack.named(method).model_validate(settings), subject, domain, seed=0)
-    position, x, _ = subject.data.batch(slice(None))
-    return torch.from_numpy(np.stack([*map(found.examples.get, position, x.numpy())]))
+    attack = Attack.named(method).model_validate(settings)
+    return examples_of(attack, subject, subject.data.batch(slice(None)).x)[0]
 
 
 class TrainingLoss(nn.Module):
