@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from proofmark.components.attacks.ascent import Loss, Reading, read
 from proofmark.components.attacks.tape import Network
@@ -70,7 +71,9 @@ def has_fast_half(device: torch.device) -> bool:
 
 def in_half(network: Network) -> Network:
     def forward(x: Tensor) -> Tensor:
-        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
+        # On a CPU, the gradient of fused attention is several times slower in bfloat16 than its parts are.
+        attention = nullcontext() if x.is_cuda else sdpa_kernel(SDPBackend.MATH)
+        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False), attention:
             return network(x).float()
 
     return forward

@@ -36,6 +36,13 @@ class Probes:
                 self._readings[passes] = passes.read(self.x, self._loss, self._y, True)
         return self._readings[passes]
 
+    def runs(self, passes: Passes) -> bool:
+        try:
+            self.reading(passes)
+        except Exception:  # A tape may fit only one batch size, and an operator only float32.
+            return False
+        return True
+
     def cosine(self, one: Passes, other: Passes) -> float:
         """Between their gradients, on average. Two gradients of zero agree."""
         return float(1 - (self._directions(one) - self._directions(other)).square().sum(1).mean() / 2)

@@ -21,7 +21,7 @@ _WORTH_PACKING = 2**12
 
 
 def rewrite(graph: fx.Graph, portable: bool) -> None:
-    """Each node holds in `meta["value"]` what it gave when it was recorded."""
+    """A node's `meta` holds the shape and type that it gave, and a constant's its value."""
     rules = [
         _drop_copy,
         _fold_deviation,
@@ -33,7 +33,7 @@ def rewrite(graph: fx.Graph, portable: bool) -> None:
         _lay_out_constants,
     ]
     for rule in rules:
-        for node in list(graph.nodes):
+        for node in [node for node in graph.nodes if node.op == "call_function"]:
             with graph.inserting_before(node):
                 rule(node)
         for node in graph.find_nodes(op="get_attr"):
@@ -43,7 +43,8 @@ def rewrite(graph: fx.Graph, portable: bool) -> None:
 
 def constant(graph: fx.Graph, tensor: Tensor) -> fx.Node:
     node = graph.create_node("get_attr", "constant")
-    node.target, node.meta["value"] = node.name, tensor.detach()
+    node.target = node.name
+    node.meta.update(value=tensor.detach(), shape=tensor.shape, dtype=tensor.dtype)
     return node
 
 
@@ -67,8 +68,8 @@ def _is_convolution(node: fx.Node) -> bool:
     return node.target is aten.convolution.default and not node.args[6]  # Transposed.
 
 
-def _is_per_channel(values: Tensor, batch: Tensor) -> bool:
-    channels = (batch.shape[1], *[1] * (batch.ndim - 2))
+def _is_per_channel(values: Tensor, shape: torch.Size) -> bool:
+    channels = (shape[1], *[1] * (len(shape) - 2))
     return values.numel() == 1 or values.shape in (channels, (1, *channels))
 
 
@@ -91,7 +92,7 @@ def _fold_deviation(node: fx.Node) -> None:
     user = _only_source(node, aten._to_copy.default) or node
     division = _only_source(user, aten.div.Tensor)
     values = division and _constants(node.args[1], division.args[1])
-    if division and values and _is_per_channel(values[1], division.meta["value"]):
+    if division and values and _is_per_channel(values[1], division.meta["shape"]):
         weight, deviation = values
         node.update_arg(1, constant(node.graph, (weight / deviation).to(weight.dtype)))
         user.update_arg(0, division.args[0])
@@ -116,7 +117,7 @@ def _fold_scale_or_shift(node: fx.Node) -> None:
     if node.target not in (aten.mul.Tensor, aten.add.Tensor) or not convolution or node.kwargs:
         return
     values = _is_convolution(convolution) and _constants(*convolution.args[1:3], node.args[1])
-    if values and _is_per_channel(values[2], node.meta["value"]):
+    if values and _is_per_channel(values[2], node.meta["shape"]):
         weight, bias, each = values
         bias = weight.new_zeros(len(weight)) if bias is None else bias
         if node.target is aten.mul.Tensor:
@@ -129,7 +130,7 @@ def _fold_scale_or_shift(node: fx.Node) -> None:
 
 def _absorb(convolution: fx.Node, node: fx.Node, *weights: Tensor) -> None:
     """With this kernel and bias, the convolution gives what `node` gave."""
-    graph, dtype = node.graph, convolution.meta["value"].dtype
+    graph, dtype = node.graph, convolution.meta["dtype"]
     with graph.inserting_before(convolution):
         for place, values in enumerate(weights, 1):
             convolution.update_arg(place, constant(graph, values.to(dtype)))
@@ -156,15 +157,14 @@ def _relu_in_place(node: fx.Node) -> None:
 
 def _lay_out_constants(node: fx.Node) -> None:
     """Kernels go channels-last. So do means and deviations, at full size: three channels do not fill a vector."""
-    if node.target not in (aten.convolution.default, *_ARITHMETIC) or not isinstance(node.args[1], fx.Node):
+    values = node.target in (aten.convolution.default, *_ARITHMETIC) and _constants(node.args[1])
+    if not values or len(shape := node.meta["shape"]) != 4:
         return
-    value, result = node.args[1].meta.get("value"), node.meta["value"]
-    if node.args[1].op != "get_attr" or result.ndim != 4 or not isinstance(value, Tensor):
-        return
+    (value,) = values
     if node.target in _ARITHMETIC:
-        if result.shape[1] > 4 or (value.ndim == 4 and len(value) > 1):
+        if shape[1] > 4 or (value.ndim == 4 and len(value) > 1):
             return
-        value = value.expand(1, *result.shape[1:])
+        value = value.expand(1, *shape[1:])
     node.update_arg(1, constant(node.graph, value.clone(memory_format=torch.channels_last)))
 
 
@@ -175,10 +175,10 @@ def _flatten_in_place(node: fx.Node) -> None:
         return
     copy = _only_source(rows, aten.clone.default)
     source, values = (copy or rows).all_input_nodes[0], _constants(node.args[2])
-    if values and (maps := source.meta["value"]).ndim == 4 and maps[0].numel() == len(values[0]):
+    if values and len(shape := source.meta["shape"]) == 4 and shape[1:].numel() == len(values[0]):
         with node.graph.inserting_before(rows):
             rows.update_arg(0, node.graph.call_function(aten.permute.default, (source, [0, 2, 3, 1])))
-        weight = values[0].unflatten(0, maps.shape[1:]).permute(1, 2, 0, 3).flatten(0, 2)
+        weight = values[0].unflatten(0, shape[1:]).permute(1, 2, 0, 3).flatten(0, 2)
         node.update_arg(2, constant(node.graph, weight))
         if copy:
             node.graph.erase_node(copy)
@@ -197,7 +197,7 @@ def _pack_convolution(node: fx.Node) -> None:
     weight, bias = values
     square = weight.ndim == 4 and len({*weight.shape[2:]}) == len({*stride}) == len({*padding}) == 1
     if square and max(dilation) == groups == 1 and _is_packable(weight):
-        node.target = kernels.convolution(weight, bias, stride[0], padding[0], source.meta["value"].shape)
+        node.target = kernels.convolution(weight, bias, stride[0], padding[0], source.meta["shape"])
         node.args = (source,)
 
 

@@ -16,7 +16,6 @@ from proofmark.components.attacks.ascent import Loss, Reading
 from proofmark.components.attacks.passes import Passes, has_fast_half, in_half
 from proofmark.components.attacks.probes import Probes
 from proofmark.components.attacks.tape import Network, record
-from proofmark.components.errors import Unsupported
 from proofmark.components.models.straight_through import straight_through
 from proofmark.components.subject import Subject
 
@@ -46,12 +45,7 @@ class Surrogate:
         keep_freed_memory()
 
     def read(self, points: Tensor, loss: Loss, goals: Tensor, with_gradient: bool, how: Pass) -> Reading:
-        passes = {
-            "exact": lambda: self.exact,
-            "half": lambda: self._half[0],
-            "straight_through": lambda: self._through,
-        }
-        run = passes[how]().read
+        run = self._passes(how).read
         if not self.subject.model.random:
             return run(points, loss, goals, with_gradient)
         total = run(points, loss, goals, with_gradient)
@@ -69,13 +63,9 @@ class Surrogate:
     def outputs(self, inputs: Tensor, how: Pass) -> Tensor:
         return self.read(inputs, lambda outputs, _: outputs[:, 0], inputs, False, how).outputs
 
-    @cached_property
+    @property
     def has_gradients(self) -> bool:
-        try:
-            self.subject.model.module()
-        except Unsupported:
-            return False
-        return True
+        return self.subject.model.has_gradients
 
     @cached_property
     def sieve(self) -> "Sieve":
@@ -86,12 +76,17 @@ class Surrogate:
     @property
     def half_noise(self) -> float:
         """How far half precision may be off in a margin. It is 0 if the `half` pass is the exact one."""
-        return self._half[1]
+        return self._half[1] if self._half else 0.0
 
     @cached_property
     def hides_steps(self) -> bool:
         """Whether the straight-through gradient is another than the exact pass gives."""
-        return self.exact is not self._through and self._probes.cosine(self.exact, self._through) < 0.999
+        return not self._hides_gradient and self._probes.cosine(self._plain, self._through) < 0.999
+
+    def _passes(self, how: Pass) -> Passes:
+        if how == "straight_through":
+            return self._through
+        return self._half[0] if how == "half" and self._half else self.exact
 
     @cached_property
     def _module(self) -> Network:
@@ -123,33 +118,33 @@ class Surrogate:
         return Passes(straight_through(self._module), self._sample, piece=self._plain.footprint.piece)
 
     @cached_property
+    def _hides_gradient(self) -> bool:
+        return self._probes.is_dead(self._plain) and not self._probes.is_dead(self._through)
+
+    @cached_property
     def exact(self) -> Passes:
-        if self._probes.is_dead(self._plain) and not self._probes.is_dead(self._through):
+        if self._hides_gradient:
             self.notes.add(
                 "The model hides its gradient, so attacks passed straight through the steps that hide it."
             )
             return self._through
         tapes = () if self.subject.model.random else self._tapes(self._module)
-        return next((tape for tape in tapes if self._is_exact(tape)), self._plain)
+        return next(filter(self._is_exact, tapes), self._plain)
 
     @cached_property
-    def _half(self) -> tuple[Passes, float]:
-        exact, probes = self.exact, self._probes
-        if exact is self._through or not self._suits_half:
-            return exact, 0.0
-        network = in_half(self._module)
-        tapes = () if exact is self._plain else self._tapes(network)
-        for half in chain(tapes, [Passes(network, self._sample)]):
-            with suppress(Exception):  # A tape may fit only one batch size, and an operator only float32.
-                error = probes.reading(half).outputs - probes.reading(exact).outputs
-                noise = _NOISE_FACTOR * float((error.amax(1) - error.amin(1)).max())
-                least = _FOR_DETECTORS[1] if probes.detects else _LEAST_COSINE
-                return (
-                    (half, noise)
-                    if probes.cosine(half, exact) >= least and 0 < noise < torch.inf
-                    else (exact, 0.0)
-                )
-        return exact, 0.0
+    def _half(self) -> tuple[Passes, float] | None:
+        """With its noise."""
+        if self._hides_gradient or not self._suits_half:
+            return None
+        network, probes = in_half(self._module), self._probes
+        half = next(filter(probes.runs, chain(self._tapes(network), [Passes(network, self._sample)])), None)
+        if not half or probes.cosine(half, self._plain) < (
+            _FOR_DETECTORS[1] if probes.detects else _LEAST_COSINE
+        ):
+            return None
+        error = probes.reading(half).outputs - probes.reading(self._plain).outputs
+        noise = _NOISE_FACTOR * float((error.amax(1) - error.amin(1)).max())
+        return (half, noise) if 0 < noise < torch.inf else None
 
     @property
     def _suits_half(self) -> bool:
@@ -174,9 +169,8 @@ class Surrogate:
                 yield Passes(lambda x: (tape if len(x) == piece else network)(x), x, piece=piece)
 
     def _is_exact(self, tape: Passes) -> bool:
-        try:
-            found, expected = (self._probes.reading(one).outputs for one in (tape, self._plain))
-        except Exception:  # It may fail in any way at another batch size.
+        if not self._probes.runs(tape):
             return False
+        found, expected = (self._probes.reading(one).outputs for one in (tape, self._plain))
         close = (found - expected).abs().max() <= _OUTPUT_SHARE * expected.abs().max()
         return bool(close) and self._probes.cosine(tape, self._plain) >= _LEAST_COSINE

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from proofmark.components.attacks.rewrites import aten, constant, rewrite
 
@@ -20,14 +21,14 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, x: Tensor) -> None:
         super().__init__()
         self.graph = fx.Graph()
-        self._nodes: dict[int, fx.Node] = {}
+        self._nodes = WeakTensorKeyDictionary()
         self._track(x, self.graph.placeholder("x"))
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = operator(*args, **(kwargs or {}))
         if operator is aten.as_strided_.default:  # Pooling's change of strides, which names the batch size.
             return result
-        if any(id(leaf) in self._nodes for leaf in tree_leaves((args, kwargs))):
+        if any(isinstance(leaf, Tensor) and leaf in self._nodes for leaf in tree_leaves((args, kwargs))):
             if _may_vary_in_shape(operator, args):
                 raise ValueError(
                     "The model's shapes depend on its input, so one recording does not describe it."
@@ -39,11 +40,12 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def node(self, tensor: Tensor) -> fx.Node:
-        return self._nodes.get(id(tensor)) or constant(self.graph, tensor)
+        return self._nodes.get(tensor) or constant(self.graph, tensor)
 
     def _track(self, result: Any, node: fx.Node) -> None:
         if isinstance(result, Tensor):
-            self._nodes[id(result)], node.meta["value"] = node, result
+            self._nodes[result] = node
+            node.meta.update(shape=result.shape, dtype=result.dtype)
         elif isinstance(result, tuple | list):
             for number, part in enumerate(result):
                 self._track(part, self.graph.call_function(getitem, (node, number)))

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from proofmark.components.attacks.region import unit
-from proofmark.components.attacks.surrogate import Surrogate
 from proofmark.components.constraints import Constraints
 from proofmark.components.data.dataset import Batch, Dataset
 from proofmark.components.settings import Norm
@@ -60,7 +59,7 @@ class Disturber:
     @property
     def attacks(self) -> tuple[str, ...]:
         """These climb to their last step. An attack that stops at its first success is easier to detect."""
-        return tuple(_STEPS) if Surrogate(self.subject).has_gradients else ()
+        return tuple(_STEPS) if self.subject.model.has_gradients else ()
 
     def copies(self, kind: str, data: Dataset) -> Tensor:
         """Of every sample, by one of `attacks`, or by `gaussian` or `uniform` noise of the budget's size."""

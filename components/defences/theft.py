@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from proofmark.components.attacks.surrogate import Surrogate
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.defences.detectors import Detector, Distance, Scores
 from proofmark.components.defences.examples import in_memory, self_labelled
@@ -100,7 +99,7 @@ class Thief:
 
     @cached_property
     def has_weights(self) -> bool:
-        return Surrogate(self.subject).has_gradients and any(
+        return self.subject.model.has_gradients and any(
             True for _ in self.subject.model.module().parameters()
         )
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from proofmark.components.errors import Unsupported
+
 if TYPE_CHECKING:
     from onnx import ModelProto
     from torch import Tensor, nn
@@ -43,6 +45,14 @@ class Model:
     """The graph run in float32, for a model whose `scores` are not the graph's own values."""
     normalisation: tuple[Tensor, Tensor] | None = None
     """The mean and deviation that are applied on the way in, shaped to broadcast over a sample."""
+
+    @property
+    def has_gradients(self) -> bool:
+        try:
+            self.module()
+        except Unsupported:
+            return False
+        return True
 
     def graph_scores(self, x: Tensor) -> Tensor:
         """The graph's outputs as a float32 runtime rounds them: the user's own, where it gives them."""

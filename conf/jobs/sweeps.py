@@ -17,7 +17,6 @@ from onnx import ModelProto
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.attacks.sweep import AttackSweep, cpu_batch, largest_batch, seed_at
 from proofmark.components.condition import Condition
-from proofmark.components.errors import Unsupported
 from proofmark.components.perturbations.perturbation import Perturbation, WeightPerturbation
 from proofmark.components.perturbations.scene import Scene
 from proofmark.components.perturbations.sweep import sweep_perturbation
@@ -94,7 +93,7 @@ class AttackShard(Shard):
         return f"{self.attack.method} {self.attack.norm}"
 
     def suits_gpu(self, desk: Desk) -> bool:
-        return desk.prepared("gradients", None, lambda: _has_gradients(desk.inputs["subject"]))
+        return desk.inputs["subject"].model.has_gradients
 
     def sweep(self, desk: Desk, subject: Subject) -> list[Condition]:
         def prepare() -> AttackSweep:
@@ -159,14 +158,6 @@ class CertificateShard(Shard):
 def _scene(desk: Desk) -> Scene:
     """Of the whole data, whatever the shard."""
     return desk.prepared("scene", None, lambda: Scene(desk.inputs["subject"].data, desk.spec.constraints))
-
-
-def _has_gradients(subject: Subject) -> bool:
-    try:
-        subject.model.module()
-    except Unsupported:
-        return False
-    return True
 
 
 def bounds_suit_gpu(question: Question, desk: Desk, graph: Callable[[], ModelProto]) -> bool:
