@@ -126,7 +126,7 @@ def _estimator(search: Search, probabilities: bool) -> Any:
     from art.estimators.classification import BlackBoxClassifierNeuralNetwork, PyTorchClassifier
     from art.estimators.regression import PyTorchRegressor
 
-    network, whole = _Network(search, probabilities), search.whole_range
+    network, whole = _Network(search, probabilities), search.unlimited.region
     ends = float(whole.lower.min()), float(whole.upper.max())
     shared = {
         "input_shape": tuple(whole.centre.shape[1:]),

@@ -27,12 +27,15 @@ class Hunt(PerSample):
     margin: Tensor
     loss: Loss
     """The margin is its negative."""
+    ties: Tensor
+    """How many queries left the margin as it was."""
 
     @classmethod
     def begin(cls, search: Search, rows: Tensor, loss: Loss) -> Self:
         region = search.region[rows].contiguous()
         start = Windows(region.centre.shape[1:], search.generator).start(region)
-        return cls(rows, region, start, start.new_full((len(rows),), torch.inf), loss)._try(search, start)
+        margin = start.new_full((len(rows),), torch.inf)
+        return cls(rows, region, start, margin, loss, torch.zeros_like(rows))._try(search, start)
 
     def go_on(self, search: Search, queries: range) -> Self:
         """The queries' numbers set the size of the windows, which shrink as they grow."""
@@ -50,6 +53,7 @@ class Hunt(PerSample):
         # Equal margins are accepted too, so that the search drifts across the flat steps of a tree.
         better = (margin <= self.margin).nonzero().squeeze(1)
         self.point.index_copy_(0, better, proposal.index_select(0, better))
+        self.ties += margin == self.margin
         self.margin = margin.minimum(self.margin)
         if search.goal.graded or not (promising := margin <= 0).any():
             return self

@@ -39,12 +39,12 @@ class Search:
         scale = threat.domain.scale
         self._scale = None if scale is None else torch.where(scale > 0, scale, 1.0).float().to(self.device)
         self._slope = None if scale is None else scale.float().to(self.device)
-        self.region = self._region(threat)
+        self.region = self._region()
 
     @cached_property
-    def whole_range(self) -> Region:
-        """Every valid input, whatever its distance."""
-        return self._region(replace(self.threat, eps=torch.inf))
+    def unlimited(self) -> "Search":
+        """The same over every valid input, whatever its distance."""
+        return Search(self.ledger, replace(self.threat, eps=torch.inf), self.surrogate, self.generator)
 
     @property
     def open_rows(self) -> Tensor:
@@ -147,8 +147,10 @@ class Search:
     def inputs(self, points: Tensor) -> Tensor:
         return points if self._scale is None else points * self._scale
 
-    def _region(self, threat: Threat) -> Region:
-        x = self.ledger.batch.x
+    def _region(
+        self,
+    ) -> Region:
+        x, threat = self.ledger.batch.x, self.threat
         ends, grid = threat.box(x), threat.domain.grid
         if grid is not None:  # A part of a step that can never be completed would only lure the search.
             reaches = ((end - x) / grid + 1e-4 * (end - x).sign() for end in ends)

@@ -34,12 +34,12 @@ class Windows:
             stripes = (shape[0], 1, shape[2]) if len(shape) == 3 else shape
             return torch.where(self._signs(count, *stripes) > 0, region.upper, region.lower)
         if len(shape) < 3 or min(shape[1:]) < 5:
-            return _to_surface(region, self._signs(count, *shape))
+            return to_surface(region, self._signs(count, *shape))
         change, side = torch.zeros_like(region.centre), min(shape[1:]) // 5
         for top, left in np.ndindex(shape[1] // side, shape[2] // side):
             tile = (..., slice(top * side, (top + 1) * side), slice(left * side, (left + 1) * side))
             change[tile] = self._patch(change[tile])
-        return _to_surface(region, change)
+        return to_surface(region, change)
 
     def propose(self, region: Region, points: Tensor, query: int) -> Tensor:
         share = _FIRST_SHARE / 2 ** bisect_left(_HALVED_AFTER, query)
@@ -69,7 +69,7 @@ class Windows:
         change[filled] = 0
         free = (region.eps**power - change.abs().pow(power).flatten(1).sum(1)).relu() ** (1 / power)
         change[filled] = unit(patch, region.norm) * per_sample(free, patch)
-        return _to_surface(region, change)
+        return to_surface(region, change)
 
     def _window(self, share: float, least_side: int = 1) -> Window:
         if len(self._shape) == 1:
@@ -100,7 +100,7 @@ class Windows:
         return torch.rand(shape, generator=self._generator, device=self._generator.device)
 
 
-def _to_surface(region: Region, change: Tensor) -> Tensor:
+def to_surface(region: Region, change: Tensor) -> Tensor:
     # Frozen values must not take a share of the budget.
     return region.clip(region.centre + region.eps * unit(change * (region.upper > region.lower), region.norm))
 

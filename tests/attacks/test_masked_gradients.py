@@ -8,6 +8,8 @@ import torch
 from known_models import attack, notes, random_images, small_convnet, subject_for, survivors, threshold
 from PIL import Image
 
+from proofmark.components.attacks import querying
+
 
 def jpeg(x):
     def one(image):
@@ -112,6 +114,16 @@ def test_noise_on_top_of_dead_gradients_is_still_searched():
     ) == [0]
 
 
-def test_a_search_that_sees_no_score_move_says_so():
-    subject = subject_for(lambda x: threshold((x > 0.1).float()), [[0.7]], [0], gradients=False)
-    assert "blind" in notes(attack(subject, "strong", eps=0.1))
+@pytest.mark.parametrize(("norm", "exact"), [("linf", 0.02), ("l2", 0.02 * 48**0.5)])
+def test_a_model_that_gives_only_its_decision_breaks_near_its_exact_distance(monkeypatch, norm, exact):
+    monkeypatch.setattr(querying, "QUERIES", querying.QUERIES[:2])
+    signs = torch.tensor(np.random.default_rng(0).choice([-1.0, 1.0], 48), dtype=torch.float32)
+
+    def decision(x):
+        return threshold((((x - 0.5) @ signs)[:, None] > -0.02 * 48).float())
+
+    found = attack(
+        subject_for(decision, [[0.5] * 48] * 4, gradients=False), "strong", norm=norm, eps=1.3 * exact
+    )
+    assert survivors(found) == [0]
+    assert "decisions alone" in notes(found)

@@ -106,7 +106,7 @@ def test_every_gradient_attack_is_exact(method):
 
 
 def test_a_model_that_gives_only_labels_is_attacked_exactly(monkeypatch):
-    monkeypatch.setattr("proofmark.components.attacks.cascade.Cascade._query", lambda *_: None)
+    monkeypatch.setattr("proofmark.components.attacks.querying.Querying.run", lambda *_: None)
     (found,) = attacked(lambda x: (x[:, 0] > 0.5).astype(int), (X, Y), {"eps": 0.1})
     assert figures(found) == reference(worst_answer(0.1), Y)
 

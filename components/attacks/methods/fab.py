@@ -41,7 +41,7 @@ class Fab(MinimalAttack):
         from proofmark.components.attacks.boundary import nearest_plane
         from proofmark.components.threat import size
 
-        region, budget = search.whole_range[rows].contiguous(), search.region.eps
+        region, budget = search.unlimited.region[rows].contiguous(), search.region.eps
         points, nearest = region.centre, torch.full((len(rows),), budget, device=rows.device)
         outputs = search.clean[rows]
         for _ in range(self.steps):
