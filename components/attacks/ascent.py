@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from math import cos, pi
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -77,6 +78,11 @@ class Walk(PerSample):
     memory: dict[str, Tensor] = field(default_factory=dict)
     """Whatever the step rule carries from one step to the next."""
 
+    def smoothed(self, slope: Tensor, weight: float) -> Tensor:
+        """The running mean of the slopes, in which this one has `weight`."""
+        self.memory["slope"] = self.memory.get("slope", slope).lerp(slope, weight)
+        return self.memory["slope"]
+
 
 Objective = Callable[[Tensor, Tensor, bool], Reading]
 """Reads the model for these rows at these points, with the gradient if asked."""
@@ -92,6 +98,11 @@ def fixed_steps(length: float, share: float = L1_SHARE) -> StepRule:
         return walk.region.project(torch.add(walk.point, direction, alpha=length, out=direction))
 
     return step
+
+
+def falling(step: int, steps: int) -> float:
+    """From 1 to nearly 0, along a cosine."""
+    return (1 + cos(pi * step / steps)) / 2
 
 
 def ascend(

@@ -19,6 +19,8 @@ class Attack(Method):
     family: ClassVar[str] = "attack"
     package: ClassVar[str] = "proofmark.components.attacks.methods"
     needs: ClassVar[Needs] = Needs("gradients", problems=ANY_PROBLEM)
+    slowness: ClassVar[int] = 1
+    """An attack that spends long on each sample gets batches this many times smaller."""
 
     norm: Norm = "linf"
     eps: Levels

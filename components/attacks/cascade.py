@@ -1,13 +1,12 @@
 """The `strong` attack: gradient rounds of growing effort, and then gradient-free ones."""
 
 from dataclasses import dataclass
-from math import cos, pi
 
 import torch
 from torch import Tensor
 
 from proofmark.components.attacks.adaptive_steps import run_apgd
-from proofmark.components.attacks.ascent import Loss, PerSample, StepRule, Walk
+from proofmark.components.attacks.ascent import Loss, PerSample, StepRule, Walk, falling
 from proofmark.components.attacks.climb import Summit, climb
 from proofmark.components.attacks.corners import climb_corners
 from proofmark.components.attacks.losses import gain
@@ -131,9 +130,8 @@ def _cosine_steps(steps: int, stride: float) -> StepRule:
     """Steps along a running mean of gradients, falling to nearly nothing. A stride of 2 reaches any corner."""
 
     def rule(walk: Walk, step: int) -> Tensor:
-        region, length = walk.region, stride * (1 + cos(pi * step / steps)) / 2
-        slope = unit(walk.gradient, "linf")
-        slope = walk.memory["slope"] = walk.memory.get("slope", slope).lerp(slope, 0.5)
+        region, length = walk.region, stride * falling(step, steps)
+        slope = walk.smoothed(unit(walk.gradient, "linf"), 0.5)
         if region.norm == "l1":
             # A dense step across the whole range does better here: the projection makes it sparse.
             return region.project(walk.point.addcmul(region.upper - region.lower, slope, value=length))

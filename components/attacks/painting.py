@@ -1,13 +1,12 @@
 """The search for a patch: the gradient says where it may pay, and a climb paints it."""
 
 from dataclasses import replace
-from math import cos, pi
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from proofmark.components.attacks.ascent import Loss, StepRule, Walk
+from proofmark.components.attacks.ascent import Loss, StepRule, Walk, falling
 from proofmark.components.attacks.climb import climb
 from proofmark.components.attacks.region import Region, unit
 from proofmark.components.attacks.search import Search
@@ -86,9 +85,8 @@ def _strokes(steps: int) -> StepRule:
     """From half the range down to nearly nothing, along a running mean of gradients."""
 
     def rule(walk: Walk, step: int) -> Tensor:
-        region, slope = walk.region, unit(walk.gradient * (walk.region.upper > walk.region.lower), "l2")
-        slope = walk.memory["slope"] = walk.memory.get("slope", slope).lerp(slope, 0.5)
-        length = (1 + cos(pi * step / steps)) / 4
+        region, length = walk.region, falling(step, steps) / 2
+        slope = walk.smoothed(unit(walk.gradient * (region.upper > region.lower), "l2"), 0.5)
         return region.clip(walk.point.addcmul(region.upper - region.lower, slope.sign(), value=length))
 
     return rule

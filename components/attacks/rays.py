@@ -73,8 +73,9 @@ class Rays(PerSample):
 
 
 def _starts(search: Search, region: Region) -> Iterator[Tensor]:
-    """A random direction, and those towards a sample of each of a few classes."""
-    yield Windows(region.centre.shape[1:], search.generator).start(region)
+    """A random direction, its opposite, and those towards a sample of each of a few classes."""
+    yield (start := Windows(region.centre.shape[1:], search.generator).start(region))
+    yield to_surface(region, region.centre - start)
     _, guides = np.unique(search.clean.argmax(1).cpu().numpy(), return_index=True)
     for guide in np.sort(guides)[:_GUIDES]:
         change = search.region.centre[guide] - region.centre

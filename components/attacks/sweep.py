@@ -24,8 +24,6 @@ from proofmark.components.threats import threat_for
 
 _BATCH_BYTES = 2**28
 """Of activations. On a CPU, a larger batch is no faster, and is a longer wait for a result that can be kept."""
-_SLOW = {"autoattack": 16, "square": 8, "art": 16}
-"""These spend so long on each sample that their batches can be this many times smaller."""
 _FEWEST, _MOST = 32, 2**14
 
 
@@ -44,7 +42,7 @@ def cpu_batch(attack: Attack, subject: Subject) -> int:
     """A search depends on its batch, so this follows the model and the data alone, and never the machine."""
     count, most = len(subject.data), largest_batch(subject)
     if count > _FEWEST:
-        cost = _sample_bytes(subject) * _SLOW.get(attack.method.partition(":")[0], 1)
+        cost = _sample_bytes(subject) * attack.slowness
         most = min(most, max(_FEWEST, _BATCH_BYTES // cost))
     # An even number of equal batches keeps two workers busy to the end.
     return count if count <= most else ceil(count / (2 * ceil(count / most / 2)))

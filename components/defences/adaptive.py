@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
-from math import cos, pi
 
 import torch
 from torch import Tensor
 
 from proofmark.components.attacks.adaptive_steps import momentum_steps, sparse_steps
-from proofmark.components.attacks.ascent import StepRule, Walk
+from proofmark.components.attacks.ascent import StepRule, Walk, falling
 from proofmark.components.attacks.attack import Attack
 from proofmark.components.attacks.climb import climb
 from proofmark.components.attacks.methods.square import Square
@@ -89,12 +88,11 @@ def _quiet_steps(steps: int, spread: bool) -> StepRule:
 
     def rule(walk: Walk, step: int) -> Tensor:
         region = walk.region
-        slope = unit(walk.gradient * (region.room(walk.point, walk.gradient) > 0), "l2")
-        slope = walk.memory["slope"] = walk.memory.get("slope", slope).lerp(slope, 0.25)
+        slope = walk.smoothed(unit(walk.gradient * (region.room(walk.point, walk.gradient) > 0), "l2"), 0.25)
         heading = unit(slope, region.norm)
         if spread and region.norm == "linf":
             heading = (unit(slope, "l2") * slope[0].numel() ** 0.5).clamp(-1, 1)
-        length = (0.25 if spread else 1.0) * region.eps * (1 + cos(pi * step / steps)) / 2
+        length = (0.25 if spread else 1.0) * region.eps * falling(step, steps)
         return region.project(walk.point.add(heading, alpha=length))
 
     return rule

@@ -40,6 +40,10 @@ class Adapter(nn.Module):
             in_data_order = torch.tensor(values[::-1] if bgr else values, dtype=torch.float32)
             self.register_buffer(name, in_data_order.reshape(1, -1, *[1] * (len(shape) - 1)))
 
+    @property
+    def normalisation(self) -> tuple[Tensor, Tensor] | None:
+        return (self.mean[0], self.std[0]) if self.normalize else None
+
     def forward(self, x: Tensor) -> Tensor:
         return self.arrange((x - self.mean) / self.std if self.normalize else x)
 

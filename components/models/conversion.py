@@ -1,12 +1,9 @@
 """A source as scores, as a torch module and as a graph. A conversion must match the source."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
-from itertools import product
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -18,16 +15,15 @@ from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.models import onnx_edits
 from proofmark.components.models.adapter import Adapter
 from proofmark.components.models.agreement import require_agreement
-from proofmark.components.models.guards import blamed, brief, listed
+from proofmark.components.models.attempts import conversions, differentiable, first_graph, first_module, once
+from proofmark.components.models.guards import blamed, listed
 from proofmark.components.models.model import Model
 from proofmark.components.models.modules import Adapted, InChunks
 from proofmark.components.models.onnx_runtime import OnnxRuntime
 from proofmark.components.models.onnx_source import OnnxSource
 from proofmark.components.models.outputs import Output, to_logits
 from proofmark.components.models.source import SCORES_ONLY, Signature, Source
-from proofmark.components.models.straight_through import straight_through
 
-T = TypeVar("T")
 _RESTORE: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda scores: scores,
     "softmax": partial(torch.softmax, dim=1),
@@ -51,6 +47,12 @@ def answers(source: Source, adapter: Adapter, x: Tensor) -> Tensor:
     return torch.cat(rows)
 
 
+def graph_runtime(graph: Callable[[], ModelProto]) -> Callable[[Tensor], Tensor]:
+    """It starts at its first call."""
+    runtime = once(lambda: OnnxRuntime(graph()))
+    return lambda x: torch.from_numpy(runtime()(x.numpy(force=True)))
+
+
 @dataclass(frozen=True)
 class Conversion:
     source: Source
@@ -62,28 +64,24 @@ class Conversion:
 
     def model(self) -> Model:
         module, graph = once(self.module), once(self.graph)
-        model = Model(self.scores, module, graph, self.adapter.arrange, self.random, self.source.files)
-        if self.adapter.normalize:
-            model = replace(model, normalisation=(self.adapter.mean[0], self.adapter.std[0]))
-        if self.output in ("logits", "values"):
-            return model
-        runtime = once(lambda: OnnxRuntime(graph()))
-        return replace(model, before_activation=lambda x: torch.from_numpy(runtime()(x.numpy(force=True))))
+        runtime = None if self.output in ("logits", "values") else graph_runtime(graph)
+        adapter, files = self.adapter, self.source.files
+        return Model(
+            self.scores, module, graph, adapter.arrange, self.random, files, runtime, adapter.normalisation
+        )
 
     def scores(self, x: Tensor) -> Tensor:
         rows = answers(self.source, self.adapter, x) if len(x) else self._expected[:0]
         return to_logits(rows, self.output)
 
     def module(self) -> nn.Module:
-        with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
-            return first_working(self._modules(), "The model has no usable gradients")
+        return first_module(self._modules())
 
     def graph(self) -> ModelProto:
         if self.random:
             raise Unsupported(f"The model's answers are random, so no graph describes them. {SCORES_ONLY}")
         core, removed = self._core(for_proof=True)
-        attempts = (partial(self._checked_graph, each, removed) for each in batch_variants(core))
-        return first_working(attempts, "The model has no graph for the verifier")
+        return first_graph(core, partial(self._checked_graph, removed=removed))
 
     @cached_property
     def _probes(self) -> Tensor:
@@ -99,8 +97,7 @@ class Conversion:
 
     @cached_property
     def _onnx(self) -> ModelProto:
-        if self.source.signature.whole_numbers:
-            raise Unsupported(f"The model takes whole numbers, so it gives only scores. {SCORES_ONLY}")
+        self.source.require_fractions()
         proto = self.source.onnx(self.adapter(self._probes).contiguous().numpy())
         needed = onnx_edits.without_scalers(onnx_edits.ending_at(proto, proto.graph.output[0].name))
         if classic := sorted({node.op_type for node in needed.graph.node if node.domain == "ai.onnx.ml"}):
@@ -137,27 +134,19 @@ class Conversion:
                 raise
         else:
             if removed or not own:
-                for proto, simplify in product(batch_variants(core), (True, False)):
-                    yield partial(self._converted, proto, removed, simplify)
+                yield from (partial(self._converted, *each, removed) for each in conversions(core))
         if may_saturate:
             yield from own
 
-    def _converted(self, proto: ModelProto, removed: str | None, simplify: bool) -> nn.Module:
-        from onnx2pytorch import ConvertModel
-
-        network = ConvertModel(onnx_edits.simplified(proto) if simplify else deepcopy(proto)).float()
-        size = onnx_edits.batch_size(proto)
-        return self._checked_module(InChunks(network, size) if size else network, removed)
+    def _converted(
+        self, convert: Callable[[], nn.Module], size: int | None, removed: str | None
+    ) -> nn.Module:
+        return self._checked_module(InChunks(convert(), size) if size else convert(), removed)
 
     def _checked_module(self, network: nn.Module, removed: str | None) -> nn.Module:
         output: Output = "logits" if removed else self.output
-        module = Adapted(deepcopy(self.adapter), network, output).eval()
-        for weight in module.parameters():
-            weight.requires_grad_(False)
-        module.accept_any_strides(self._probes)
+        module = differentiable(Adapted(deepcopy(self.adapter), network, output), self._probes)
         self._compare(module.answers, removed, "The conversion to torch")
-        x = self._probes[:2].clone().requires_grad_()
-        torch.autograd.grad(straight_through(module)(x)[:, -1].sum(), x)
         return module
 
     def _checked_graph(self, core: ModelProto, removed: str | None) -> ModelProto:
@@ -189,37 +178,3 @@ def _binary_steps(output: Output) -> list[onnx_edits.Step]:
     cut = {"probabilities": 0.5, "log_probabilities": np.log(0.5)}.get(output)
     shift: list[onnx_edits.Step] = [("Sub", np.array([cut], np.float32), {})] if cut else []
     return [*shift, ("MatMul", np.array([[0, 1]], np.float32), {})]
-
-
-def batch_variants(proto: ModelProto) -> list[ModelProto]:
-    size = onnx_edits.batch_size(proto)
-    return [onnx_edits.any_batch(proto, size), proto] if size else [proto]
-
-
-def first_working(attempts: Iterator[Callable[[], T]], failure: str) -> T:
-    errors = []
-    for attempt in attempts:
-        try:
-            return attempt()
-        except Exception as error:  # a converter may fail in any way
-            errors.append(error)
-    reason = next((error for error in errors if isinstance(error, Unsupported)), errors[0])
-    raise Unsupported(f"{failure}: {brief(reason)}. {SCORES_ONLY}") from reason
-
-
-def once(build: Callable[[], T]) -> Callable[[], T]:
-    """Cache the result, and also a refusal, which takes as long to reach."""
-
-    @cache
-    def outcome() -> Any:
-        try:
-            return build()
-        except Unsupported as refusal:
-            return refusal
-
-    def result() -> T:
-        if isinstance(outcome(), Unsupported):
-            raise outcome()
-        return outcome()
-
-    return result

@@ -1,12 +1,10 @@
 """A model with all of its outputs, and a head that turns them into what a problem reads."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import product
 
 import torch
 from onnx import ModelProto
@@ -14,17 +12,16 @@ from torch import Tensor, nn
 
 from proofmark.components.data.dataset import BATCH_VALUES
 from proofmark.components.errors import Unsupported
-from proofmark.components.models import onnx_edits
 from proofmark.components.models.adapter import Adapter
 from proofmark.components.models.agreement import require_agreement
-from proofmark.components.models.conversion import batch_variants, first_working, once
+from proofmark.components.models.attempts import conversions, differentiable, first_graph, first_module, once
+from proofmark.components.models.conversion import graph_runtime
 from proofmark.components.models.guards import blamed
 from proofmark.components.models.model import Model
 from proofmark.components.models.modules import Adapted, InChunks
 from proofmark.components.models.onnx_runtime import OnnxRuntime
 from proofmark.components.models.results import by_name
-from proofmark.components.models.source import SCORES_ONLY, Source
-from proofmark.components.models.straight_through import straight_through
+from proofmark.components.models.source import Source
 from proofmark.components.models.unsaturated import Unsaturated
 
 Outputs = Mapping[str, Tensor]
@@ -86,13 +83,11 @@ class HeadedConversion:
 
     def model(self, random: bool) -> Model:
         module, graph = once(partial(self._module, random)), once(self._graph)
-        runtime = once(lambda: OnnxRuntime(graph()))
-        model = Model(self.scores, module, graph, self.adapter.arrange, random, self.source.files)
-        if self.adapter.normalize:
-            model = replace(model, normalisation=(self.adapter.mean[0], self.adapter.std[0]))
-        if not self.head.saturates:
-            return model
-        return replace(model, before_activation=lambda x: torch.from_numpy(runtime()(x.numpy(force=True))))
+        runtime = graph_runtime(graph) if self.head.saturates else None
+        adapter, files = self.adapter, self.source.files
+        return Model(
+            self.scores, module, graph, adapter.arrange, random, files, runtime, adapter.normalisation
+        )
 
     def scores(self, x: Tensor) -> Tensor:
         if not len(x):
@@ -110,43 +105,32 @@ class HeadedConversion:
 
     @cached_property
     def _onnx(self) -> ModelProto:
-        if self.source.signature.whole_numbers:
-            raise Unsupported(f"The model takes whole numbers, so it gives only scores. {SCORES_ONLY}")
+        self.source.require_fractions()
         return self.source.whole_onnx(self.adapter(self._probes).contiguous().numpy())
 
     def _module(self, random: bool) -> nn.Module:
-        attempts = (partial(self._checked, build, random) for build in self._networks())
-        with warnings.catch_warnings(action="ignore"), torch.inference_mode(False), torch.enable_grad():
-            return first_working(attempts, "The model has no usable gradients")
+        return first_module(partial(self._checked, build, random) for build in self._networks())
 
     def _networks(self) -> Iterator[Callable[[], nn.Module]]:
         if (native := self.source.whole_torch()) is not None:
             yield lambda: _Headed(native, self.head)
         else:
-            for proto, simplify in product(batch_variants(self._onnx), (True, False)):
-                yield partial(self._converted, proto, simplify)
+            yield from (partial(self._converted, *each) for each in conversions(self._onnx))
 
-    def _converted(self, proto: ModelProto, simplify: bool) -> nn.Module:
-        from onnx2pytorch import ConvertModel
-
-        network = ConvertModel(onnx_edits.simplified(proto) if simplify else deepcopy(proto)).float()
-        headed = _Headed(network, self.head, tuple(outputs_of(self.source, self.adapter, self._probes[:1])))
-        size = 1 if self.head.singly else onnx_edits.batch_size(proto)
+    def _converted(self, convert: Callable[[], nn.Module], size: int | None) -> nn.Module:
+        headed = _Headed(convert(), self.head, tuple(outputs_of(self.source, self.adapter, self._probes[:1])))
+        size = 1 if self.head.singly else size
         return InChunks(headed, size) if size else headed
 
     def _checked(self, build: Callable[[], nn.Module], random: bool) -> nn.Module:
-        module = Adapted(deepcopy(self.adapter), build(), "values").eval().requires_grad_(False)
-        module.accept_any_strides(self._probes[:1])
+        module = differentiable(Adapted(deepcopy(self.adapter), build(), "values"), self._probes[:1])
         for rows in () if random else (slice(None), slice(1)):
             with torch.no_grad():
                 self.head.compare(module(self._probes[rows]), self._expected[rows], "The conversion to torch")
-        x = self._probes[:1].clone().requires_grad_()
-        torch.autograd.grad(straight_through(module)(x).sum(), x)
         return module
 
     def _graph(self) -> ModelProto:
-        attempts = (partial(self._checked_graph, proto) for proto in batch_variants(self._onnx))
-        return first_working(attempts, "The model has no graph for the verifier")
+        return first_graph(self._onnx, self._checked_graph)
 
     def _checked_graph(self, proto: ModelProto) -> ModelProto:
         graph = self.head.graph(proto, self.adapter)

@@ -1,6 +1,7 @@
-"""Small edits of ONNX graphs. Each returns a new graph."""
+"""Small edits of ONNX graphs. None changes the graph that it is given."""
 
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,15 +33,17 @@ def batch_size(proto: ModelProto) -> int | None:
     return next(iter(shape_of(inputs_of(proto)[0])), None)
 
 
+def _maker(proto: ModelProto, name: str) -> NodeProto:
+    """The node that computes a value, past any that only reshape or cast it."""
+    makers = {name: node for node in proto.graph.node for name in node.output}
+    while name in makers and makers[name].op_type in _SAME_VALUES:
+        name = makers.pop(name).input[0]  # A damaged graph may hold a loop.
+    return makers.get(name, NodeProto())
+
+
 def before_argmax(proto: ModelProto) -> ModelProto:
     """A graph whose one output names classes, cut back to the scores that it chooses them by."""
-    makers, name = (
-        {name: node for node in proto.graph.node for name in node.output},
-        proto.graph.output[0].name,
-    )
-    while name in makers and makers[name].op_type in _SAME_VALUES:
-        name = makers[name].input[0]
-    last = makers.get(name, NodeProto())
+    last = _maker(proto, proto.graph.output[0].name)
     ties_to_last = any(each.name == "select_last_index" and each.i for each in last.attribute)
     plain = len(proto.graph.output) == 1 and last.op_type == "ArgMax" and not ties_to_last
     return ending_at(proto, last.input[0]) if plain else proto
@@ -67,14 +70,7 @@ def _reads(node: NodeProto) -> set[str]:
 
 def final_activation(proto: ModelProto) -> tuple[str | None, str]:
     """The softmax, log-softmax or sigmoid that ends the graph, if any, and the value before it."""
-    makers = {name: node for node in proto.graph.node for name in node.output}
-    output = proto.graph.output[0].name
-
-    def maker(name: str) -> NodeProto:
-        while name in makers and makers[name].op_type in _SAME_VALUES:
-            name = makers[name].input[0]
-        return makers.get(name, NodeProto())
-
+    output, maker = proto.graph.output[0].name, partial(_maker, proto)
     last = maker(output)
     if last.op_type == "Log" and (before := maker(last.input[0])).op_type == "Softmax":
         return "log_softmax", before.input[0]
@@ -126,7 +122,8 @@ def any_batch(proto: ModelProto, baked: int) -> ModelProto:
 
 def without_scalers(proto: ModelProto) -> ModelProto:
     """The graph with scikit-learn's Scaler spelt in standard operators."""
-    proto = deepcopy(proto)
+    if any(node.op_type == "Scaler" for node in proto.graph.node):
+        proto = deepcopy(proto)
     for index, node in reversed(list(enumerate(proto.graph.node))):
         if node.op_type == "Scaler":
             values = {each.name: np.array(each.floats, np.float32) for each in node.attribute}

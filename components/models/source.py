@@ -93,6 +93,10 @@ class Source(ABC):
         """As `torch`, with those outputs."""
         return self.torch()
 
+    def require_fractions(self) -> None:
+        if self.signature.whole_numbers:
+            raise Unsupported(f"The model takes whole numbers, so it gives only scores. {SCORES_ONLY}")
+
     def reading(self, features: tuple[Feature, ...]) -> Source:
         """The model for rows that are encoded as `features`."""
         return self

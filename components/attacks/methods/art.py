@@ -35,6 +35,7 @@ class Art(Attack):
 
     needs: ClassVar[Needs] = Needs("scores", extra="art")
     has_variants: ClassVar[bool] = True
+    slowness: ClassVar[int] = 16
     method: str = "art"
     eps: Levels = NO_BUDGETS
     """Passed on to an attack that takes a budget. Any other runs once, and these say where to read its distances."""

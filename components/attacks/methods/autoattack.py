@@ -27,6 +27,7 @@ class AutoAttack(Attack):
     """APGD, targeted APGD, targeted FAB and Square in turn, each on what is left (Croce and Hein, 2020)."""
 
     needs: ClassVar[Needs] = Needs("gradients", problems=("classification",))
+    slowness: ClassVar[int] = 16
     method: str = "autoattack"
 
     def run(self, search: Search) -> None:

@@ -18,6 +18,7 @@ class Square(Attack):
     """Random search on scores alone, so masked gradients do not fool it (Andriushchenko et al., 2020)."""
 
     needs: ClassVar[Needs] = Needs("scores", problems=ANY_PROBLEM)
+    slowness: ClassVar[int] = 8
     method: str = "square"
     queries: PositiveInt = 5000
     restarts: PositiveInt = 1
