@@ -8,7 +8,7 @@ import argparse
 import resource
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
@@ -23,6 +23,7 @@ from proofmark.components.attacks.attack import Attack  # First, as it switches 
 import numpy as np
 import subjects
 import torch
+import yaml
 from attack_contenders import opened
 from torch import Tensor
 
@@ -111,35 +112,44 @@ def peak_megabytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 
 
-def lines(folder: Path, name: str, times: int, methods: list[str]) -> Iterator[str]:
-    count = SAMPLES[name] * times
-    sections = subjects.sections(folder, name, subjects.SUBJECTS[name].small * (10 if times > 1 else 1))
+def sections_of(folder: Path, name: str, times: int) -> dict[str, Any]:
+    if name not in SAMPLES:
+        return yaml.safe_load(Path(name).read_text())
+    sections = subjects.sections(folder, name, subjects.SUBJECTS[name].small * times)
+    return sections | {"data": sections["data"] | {"limit": SAMPLES[name] * times}}
+
+
+def report(folder: Path, name: str, times: int, methods: list[str], eps: float | None) -> None:
+    sections = sections_of(folder, name, times)
     started = perf_counter()
-    subject = opened(sections["model"], sections["data"] | {"limit": count})
+    subject = opened(sections["model"], sections["data"])
     loading = f"opened and converted in {perf_counter() - started:.2f} s, {peak_megabytes()} MB"
-    eps, price = middle_budget(subject), prices(subject)
-    yield f"\n{name}: {count} samples, linf {eps}, {loading}"
-    yield "  " + ", ".join(f"{kind} {seconds * 1e6:.3g} µs" for kind, seconds in price.items())
-    for method in methods:
-        attack = Attack.named(method).model_validate({"method": method, "eps": eps} | SETTINGS[method])
-        if subject.data.kind in attack.needs.data:
-            seconds, calls, left = counted_sweep(attack, subject)
-            bare = sum(price[kind] * number for kind, number in calls.items())
-            yield (
-                f"  {method:30}{seconds:7.2f} s{seconds / bare:7.2f} of bare{peak_megabytes():6} MB{left:7} left  "
-                + ", ".join(f"{calls[kind]:,} {kind}" for kind in price)
-            )
-
-
-def report(*arguments: Any) -> None:
-    for line in lines(*arguments):
-        print(line, flush=True)
+    eps = eps or middle_budget(subject)
+    attacks = [
+        Attack.named(one).model_validate({"method": one, "eps": eps} | SETTINGS[one]) for one in methods
+    ]
+    runs = {
+        attack.method: (*counted_sweep(attack, subject), peak_megabytes())
+        for attack in attacks
+        if subject.data.kind in attack.needs.data
+    }
+    price = prices(subject)  # Last, as its large batches would raise the peak.
+    print(f"\n{name}: {len(subject.data)} samples, linf {eps}, {loading}")
+    print("  " + ", ".join(f"{kind} {seconds * 1e6:.3g} µs" for kind, seconds in price.items()))
+    for method, (seconds, calls, left, megabytes) in runs.items():
+        bare = sum(price[kind] * number for kind, number in calls.items())
+        counts = ", ".join(f"{calls[kind]:,} {kind}" for kind in price)
+        print(
+            f"  {method:30}{seconds:7.2f} s{seconds / bare:7.2f} of bare{megabytes:6} MB{left:7} left  {counts}",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the subjects are kept")
-    parser.add_argument("--subjects", nargs="+", choices=SAMPLES, default=[*SAMPLES])
+    parser.add_argument("--subjects", nargs="+", default=[*SAMPLES], help=f"of {[*SAMPLES]}, or spec files")
+    parser.add_argument("--eps", type=float, help="in place of one that breaks about half")
     parser.add_argument("--methods", nargs="+", choices=SETTINGS, default=[*SETTINGS])
     parser.add_argument("--times", nargs="+", type=int, choices=(1, 10), default=[1], help="as many samples")
     options = parser.parse_args()
@@ -148,7 +158,7 @@ def main() -> None:
     for name in options.subjects:
         for times in options.times:
             with ProcessPoolExecutor(1, get_context("fork")) as pool:
-                pool.submit(report, options.folder, name, times, options.methods).result()
+                pool.submit(report, options.folder, name, times, options.methods, options.eps).result()
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
+from math import nan
 from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
@@ -114,6 +115,8 @@ def main() -> None:
         "--peers", type=Path, default=Path("build/peers"), help="where `make peers` installed them"
     )
     parser.add_argument("--work", nargs="+", choices=every, default=every)
+    parser.add_argument("--without", nargs="+", default=[], help="peers, or our autoattack, to leave out")
+    parser.add_argument("--rows", nargs="+", type=int, help="which of each work's rows, counted from 0")
     options = parser.parse_args()
 
     def run(contender: Contender, job: Job) -> Timing:
@@ -121,12 +124,18 @@ def main() -> None:
             return pool.submit(time_one, contender, job, options.peers).result()
 
     for work in options.work:
-        for jobs, peers in races(work, options.data):
+        for row, (jobs, peers) in enumerate(races(work, options.data)):
+            if options.rows and row not in options.rows:
+                continue
             job = jobs[0]
             print(f"\n{work}: {job.model.stem}, {job.n} images, {job.norm}", *map(format_level, job.budgets))
-            theirs = {peer.__name__: run(peer, job) for peer in peers}
-            ours = {f"proofmark {one.method}": run(contenders.proofmark, one) for one in jobs}
-            fastest = min(timing.seconds for timing in theirs.values())
+            theirs = {peer.__name__: run(peer, job) for peer in peers if peer.__name__ not in options.without}
+            ours = {
+                f"proofmark {one.method}": run(contenders.proofmark, one)
+                for one in jobs
+                if one.method not in options.without
+            }
+            fastest = min((timing.seconds for timing in theirs.values()), default=nan)
             for name, (seconds, found, megabytes) in (theirs | ours).items():
                 print(
                     f"  {name:22}{seconds:8.2f} s{fastest / seconds:7.1f}x{megabytes:6} MB  {found}",

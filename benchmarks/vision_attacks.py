@@ -66,10 +66,9 @@ def detector_race(data: Path, images: int, eps: float = 2 / 255, steps: int = 10
     return subject, {
         f"ART PGD, {steps} steps": lambda: torch.from_numpy(attack.generate(x.numpy(), targets)),
         **{
-            f"pgd, {count} steps": partial(ours, subject, "pgd", eps=eps, steps=count)
-            for count in (steps, steps // 2)
+            f"pgd, {precision}": partial(ours, subject, "pgd", eps=eps, steps=steps, precision=precision)
+            for precision in ("auto", "float32")
         },
-        f"bim, {steps // 2} steps": partial(ours, subject, "bim", eps=eps, steps=steps // 2, step_size=0.5),
     }
 
 

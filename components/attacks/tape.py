@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.overrides import BaseTorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakTensorKeyDictionary
@@ -66,7 +67,8 @@ def record(network: Network, x: Tensor, *, portable: bool = False) -> nn.Module:
     A portable one holds only torch's own operators, as exporters and a GPU want.
     """
     recorder = _Recorder(x)
-    with torch.no_grad(), recorder:
+    # The idle mode keeps attention off its path for inference, which has no gradient.
+    with torch.no_grad(), BaseTorchFunctionMode(), recorder:
         outputs = network(x)
     graph = recorder.graph
     graph.output(recorder.node(outputs))

@@ -7,7 +7,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from known_models import Function, attack, random_images, small_convnet, subject_for, survivors
-from torchvision.models import mobilenet_v3_small, resnet18
+from torchvision.models import VisionTransformer, mobilenet_v3_small, resnet18
+from torchvision.ops import FrozenBatchNorm2d
 
 from proofmark.components.attacks import passes, surrogate
 from proofmark.components.attacks.ascent import read
@@ -25,14 +26,23 @@ def always_half(monkeypatch):
     monkeypatch.setattr(passes, "_WORTH_HALVING", 0)
 
 
-@pytest.mark.parametrize("build", [small_convnet, resnet18, mobilenet_v3_small])
+def with_frozen_norm():
+    norm = FrozenBatchNorm2d(8)
+    for values in norm.buffers():
+        values.uniform_(0.5, 2)
+    return torch.nn.Sequential(
+        torch.nn.Conv2d(3, 8, 3, bias=False), norm, *small_convnet(channels=8)[2:5], torch.nn.Linear(72, 64)
+    )
+
+
+@pytest.mark.parametrize("build", [small_convnet, with_frozen_norm, resnet18, mobilenet_v3_small])
 def test_a_tape_has_the_networks_outputs_and_gradients_at_another_batch_size(build):
     torch.manual_seed(0)
     network, x = build(), torch.rand(5, 3, 8, 8)
     network.train()(x)
     network.eval().requires_grad_(False)
     tape = record(network, x[:2].contiguous(memory_format=torch.channels_last))
-    assert "batch_norm" not in tape.code
+    assert "batch_norm" not in tape.code and (build is mobilenet_v3_small or "aten.mul" not in tape.code)
     for found, expected in zip(
         *(read(one, x, first_output, x, True) for one in (tape, network)), strict=True
     ):
@@ -45,13 +55,35 @@ def test_a_tape_has_the_networks_outputs_and_gradients_at_another_batch_size(bui
         lambda x: x if x.sum() > 3 else -x,
         lambda x: x + torch.from_numpy(x.detach().numpy() ** 2),
         lambda x: x * len(x),
+        lambda x: x / len(x[x > 0.5]),
     ],
-    ids=["branches", "leaves torch", "reads its batch size"],
+    ids=["branches", "leaves torch", "reads its batch size", "keeps some values"],
 )
 def test_a_network_that_no_tape_describes_runs_as_it_is(network):
     x = torch.rand(8, 2, generator=torch.Generator().manual_seed(0))
     found = Surrogate(subject_for(network, x)).read(1 - x, first_output, x, True, "exact")
     assert torch.allclose(found.outputs, network(1 - x))
+
+
+@pytest.mark.parametrize("room", [1, 2**15])
+def test_a_transformer_is_taped_for_whole_pieces(monkeypatch, room):
+    for name in ("CACHE_BYTES", "PIECE_BYTES"):
+        monkeypatch.setattr(passes, name, room)
+    torch.manual_seed(0)
+    network, x = VisionTransformer(8, 4, 1, 2, 64, 64, num_classes=3), torch.rand(5, 3, 8, 8)
+    network.heads.head.reset_parameters()
+    copies = Surrogate(subject_for(network, x))
+    assert copies.exact is not copies._plain and (copies.exact.piece > 1) == (room > 1)
+    found, expected = copies.read(x, first_output, x, True, "exact"), read(network, x, first_output, x, True)
+    assert all(torch.allclose(*pair, atol=1e-5) for pair in zip(found, expected, strict=True))
+
+
+def test_a_tape_keeps_nan():
+    network, x = small_convnet(), torch.rand(2, 3, 8, 8)
+    assert record(network, x)(x.index_fill(0, torch.tensor(0), torch.nan)).isnan().any(1).tolist() == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("factor", [1, 1e4])
