@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 import torch
 from pydantic import ValidationError
-from verification.networks import METHODS, SUM, THRESHOLD, Graph, bounds_text, dense, random_dense, threshold
+from verification.networks import (
+    METHODS,
+    SUM,
+    THRESHOLD,
+    Graph,
+    bounds_text,
+    dense,
+    network,
+    random_dense,
+    threshold,
+)
 
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.verification.methods.crown import Crown
@@ -266,6 +276,14 @@ def test_the_scale_of_a_layer_changes_no_verdict(check, monkeypatch, method, sca
     assert check(model, square + "(assert (>= Y_0 4.1))", method, 2, 1).result == "proven"
     monkeypatch.setattr(Task, "offer", lambda *_: None)
     assert check(model, square + "(assert (>= Y_0 1.9))", method, 2, 1, timeout=0.3).result == "undetermined"
+
+
+@pytest.mark.parametrize("method", ["auto", "input_split"])
+def test_a_network_too_deep_for_the_kernels_error_bound_is_still_decided(check, method):
+    model = random_dense(0, (2, *[32] * 32, 1))
+    top = float(network(model)(torch.zeros(1, 2).double())) + 0.01
+    record = check(model, bounds_text([-1e-5] * 2, [1e-5] * 2) + f"(assert (>= Y_0 {top}))", method, 2, 1)
+    assert record.result == "proven" and said(record, "too deep")
 
 
 def test_no_case_is_lost_among_thousands(check):

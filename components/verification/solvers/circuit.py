@@ -136,6 +136,8 @@ class CompiledSplitter:
         self.task, self.boxes = task, 0
         self.exhaustive = True
         """False once a box could be neither proven nor falsified."""
+        self.blurred = False
+        """Whether that came from its bound on its own rounding, which grows with each layer."""
         self._workers = [Worker(lay_out(task.network, task.cases), task.network.inputs)]
         box = torch.cat([task.region.lower, task.region.upper]).numpy(force=True)
         self._age, self._budget, self._shift = count(1), 2, 0.0
@@ -168,6 +170,9 @@ class CompiledSplitter:
         self.boxes += done
         self.exhaustive &= status not in (kernel.CANDIDATE, kernel.TOO_FINE)
         if status == kernel.CANDIDATE:
+            self.blurred |= worker.forms.error[worker.circuit.case_margins].max() > max(
+                self.task.cushion, 1e-9
+            )
             self.task.offer(worker.candidate(waiting - 1).to(self.task.cases.device), torch.zeros(1))
             # It did not replay, so it is a near tie. No proof exists; look on for a clearer violation.
             self._shift = max(2 * self._shift, self.task.cushion, 1e-12)

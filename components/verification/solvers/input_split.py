@@ -44,6 +44,10 @@ class InputSearch:
                 self._turn += 1
         finally:
             self._task.note(f"input_split bounded {self._splitter.boxes} boxes")
+        if isinstance(self._splitter, CompiledSplitter) and self._splitter.blurred:
+            self._task.note("the network is too deep for the compiled kernel, so torch starts again")
+            self._splitter = BatchSplitter(self._task)
+            return self.run(deadline)
         return self._splitter.exhaustive
 
     def _simplify(self) -> bool:
