@@ -4,6 +4,7 @@ import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from inspect import isclass, signature
 from math import isfinite
 from typing import Any
@@ -12,9 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from proofmark.components.attacks.ascent import read
 from proofmark.components.attacks.search import Search
 from proofmark.components.errors import InputError, Unsupported, suggest
 from proofmark.components.models.guards import blamed
+from proofmark.components.problems.classification import pick
 from proofmark.components.threat import ORDER
 
 _ON_PROBABILITIES = ("NewtonFool", "SimBA", "VirtualAdversarialMethod", "ZooAttack")
@@ -123,7 +126,7 @@ class _Network(nn.Module):
 
 
 def _estimator(search: Search, probabilities: bool) -> Any:
-    from art.estimators.classification import BlackBoxClassifierNeuralNetwork, PyTorchClassifier
+    from art.estimators.classification import BlackBoxClassifierNeuralNetwork
     from art.estimators.regression import PyTorchRegressor
 
     network, whole = _Network(search, probabilities), search.unlimited.region
@@ -139,10 +142,27 @@ def _estimator(search: Search, probabilities: bool) -> Any:
         )
     classes = search.clean.shape[1]
     if search.surrogate.has_gradients:
-        return PyTorchClassifier(network, nn.CrossEntropyLoss(), nb_classes=classes, **shared, **device)
+        return _classifier()(network, nn.CrossEntropyLoss(), nb_classes=classes, **shared, **device)
     return BlackBoxClassifierNeuralNetwork(
         lambda x: network(torch.from_numpy(x).to(search.device)).cpu().numpy(), nb_classes=classes, **shared
     )
+
+
+@cache
+def _classifier() -> type:
+    from art.estimators.classification import PyTorchClassifier
+
+    class Classifier(PyTorchClassifier):
+        def class_gradient(self, x: np.ndarray, label: Any = None, *more: Any, **named: Any) -> np.ndarray:
+            """Given a class for each sample, ART would send the whole batch back once for each class."""
+            if not isinstance(label, np.ndarray):
+                return super().class_gradient(x, label, *more, **named)
+            points, classes = (torch.tensor(each, device=self.device) for each in (x, label))
+            gradient = read(self.model, points, pick, classes.long(), True).gradient
+            assert gradient is not None
+            return gradient.contiguous().numpy(force=True)[:, None]
+
+    return Classifier
 
 
 @contextmanager

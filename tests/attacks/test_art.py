@@ -6,7 +6,7 @@ from known_models import attack, linear, random_images, small_convnet, subject_f
 from torch import nn
 
 from proofmark import InputError
-from proofmark.components.attacks.art_bridge import art_attacks, parameters_of
+from proofmark.components.attacks.art_bridge import _classifier, art_attacks, parameters_of
 from proofmark.components.attacks.methods.art import UNFIT
 from proofmark.components.problems.regression import Regression
 
@@ -99,3 +99,14 @@ def test_fgsm_agrees_with_art(norm, order, eps):
     theirs = FastGradientMethod(model, norm=order, eps=eps).generate(x, subject.data.y)
     assert np.flatnonzero(model.predict(theirs).argmax(1) != subject.data.y).tolist() == sorted(ours.examples)
     assert all(np.allclose(example, theirs[index], atol=1e-5) for index, example in ours.examples.items())
+
+
+def test_the_gradient_of_each_samples_own_class_is_arts():
+    from art.estimators.classification import PyTorchClassifier
+
+    network, x, classes = small_convnet(), random_images(4).astype(np.float32), np.array([3, 0, 3, 1])
+    ours, theirs = (
+        kind(network, nn.CrossEntropyLoss(), x.shape[1:], 5, device_type="cpu").class_gradient(x, classes)
+        for kind in (_classifier(), PyTorchClassifier)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
