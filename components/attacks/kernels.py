@@ -8,7 +8,7 @@ from math import ceil
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 Map = Callable[[Tensor], Tensor]
@@ -31,29 +31,31 @@ class _Affine(torch.autograd.Function):
         return context.input_gradient(gradient), None, None
 
 
-def _differentiable(forward: Map, backward: Map) -> Map:
-    def packed(x: Tensor) -> Tensor:
-        return _Affine.apply(x, forward, backward)
+class Packed(nn.Module):
+    def __init__(self, forward: Map, backward: Map) -> None:
+        super().__init__()
+        self._maps = forward, backward
 
-    return packed
+    def forward(self, x: Tensor) -> Tensor:
+        return _Affine.apply(x, *self._maps)
 
 
-def dense(weight: Tensor, bias: Tensor | None) -> Map:
+def dense(weight: Tensor, bias: Tensor | None) -> Packed:
     """`x @ weight + bias`."""
     there, back = (_onednn._reorder_linear_weight(each.contiguous(), 64) for each in (weight.T, weight))
-    return _differentiable(
+    return Packed(
         lambda x: _onednn._linear_pointwise(x, there, bias, *_UNFUSED),
         lambda gradient: _onednn._linear_pointwise(gradient, back, None, *_UNFUSED),
     )
 
 
-def convolution(weight: Tensor, bias: Tensor | None, stride: int, padding: int, shape: torch.Size) -> Map:
+def convolution(weight: Tensor, bias: Tensor | None, stride: int, padding: int, shape: torch.Size) -> Packed:
     """With a square kernel, for batches like one of `shape`."""
     outputs, channels, side, _ = weight.shape
     result = [shape[0], outputs, *((length + 2 * padding - side) // stride + 1 for length in shape[2:])]
     in_blocks = channels <= (_NARROW if stride > 1 else 3)
     backward = (_gradient_in_blocks if in_blocks else _gradient)(weight, stride, padding, shape, result)
-    return _differentiable(_convolve(weight, bias, stride, padding, [*shape]), backward)
+    return Packed(_convolve(weight, bias, stride, padding, [*shape]), backward)
 
 
 def _convolve(weight: Tensor, bias: Tensor | None, stride: int, padding: int, shape: list[int]) -> Map:

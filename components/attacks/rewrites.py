@@ -21,7 +21,7 @@ _WORTH_PACKING = 2**12
 
 
 def rewrite(graph: fx.Graph, portable: bool) -> None:
-    """A node's `meta` holds the shape and type that it gave, and a constant's its value."""
+    """A node's `meta` holds the shape and type that it gave, and the value of a constant or a packed layer."""
     rules = [
         _drop_copy,
         _fold_deviation,
@@ -38,6 +38,7 @@ def rewrite(graph: fx.Graph, portable: bool) -> None:
                 rule(node)
         for node in graph.find_nodes(op="get_attr"):
             if not node.users:
+                node.meta.clear()  # The graph remembers even an erased node.
                 graph.erase_node(node)
 
 
@@ -197,8 +198,8 @@ def _pack_convolution(node: fx.Node) -> None:
     weight, bias = values
     square = weight.ndim == 4 and len({*weight.shape[2:]}) == len({*stride}) == len({*padding}) == 1
     if square and max(dilation) == groups == 1 and _is_packable(weight):
-        node.target = kernels.convolution(weight, bias, stride[0], padding[0], source.meta["shape"])
-        node.args = (source,)
+        layer = kernels.convolution(weight, bias, stride[0], padding[0], source.meta["shape"])
+        _hand_over(node, layer, source)
 
 
 def _pack_dense(node: fx.Node) -> None:
@@ -211,7 +212,14 @@ def _pack_dense(node: fx.Node) -> None:
         weight = weight[0]
     plain = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[1:])
     if plain and weight.numel() >= _WORTH_PACKING and _is_packable(weight):
-        node.target, node.args = kernels.dense(weight, bias), (node.args[-2],)
+        _hand_over(node, kernels.dense(weight, bias), node.args[-2])
+
+
+def _hand_over(node: fx.Node, layer: kernels.Packed, source: Any) -> None:
+    call = node.graph.create_node("call_module", "packed", (source,))
+    call.target, call.meta = call.name, node.meta | {"value": layer}
+    node.replace_all_uses_with(call)
+    node.graph.erase_node(node)
 
 
 def _is_packable(weight: Tensor) -> bool:

@@ -15,7 +15,7 @@ from proofmark.components.allocator import keep_freed_memory
 from proofmark.components.attacks.ascent import Loss, Reading
 from proofmark.components.attacks.passes import Passes, has_fast_half, in_half
 from proofmark.components.attacks.probes import Probes
-from proofmark.components.attacks.tape import Network, record
+from proofmark.components.attacks.tape import Network, taped
 from proofmark.components.models.straight_through import straight_through
 from proofmark.components.subject import Subject
 
@@ -162,10 +162,10 @@ class Surrogate:
         piece = self._plain.footprint.piece
         if piece > 1 or not on_cpu:
             with suppress(Exception):  # Any operator of the user's may object to being recorded.
-                yield Passes(record(network, x[:2].clone()), x, capture=True)
+                yield Passes(taped(network, x[:2].clone()), x, capture=True)
         if on_cpu and piece <= len(x):
             with suppress(Exception):
-                tape = record(network, x[:piece].flip(0, -1))  # Not on what it is then tried on.
+                tape = taped(network, x[:piece].flip(0, -1))  # Not on what it is then tried on.
                 yield Passes(lambda x: (tape if len(x) == piece else network)(x), x, piece=piece)
 
     def _is_exact(self, tape: Passes) -> bool:

@@ -1,11 +1,13 @@
 """A model recorded as a flat list of operators, which can be rewritten to run faster on input gradients."""
 
 from collections.abc import Callable
+from functools import partial
 from operator import getitem
 from typing import Any
+from weakref import finalize
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, fx
 from torch.overrides import BaseTorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -61,7 +63,7 @@ def _may_vary_in_shape(operator: Any, args: Any) -> bool:
     return operator.namespace != "aten" or torch.Tag.dynamic_output_shape in operator.tags
 
 
-def record(network: Network, x: Tensor, *, portable: bool = False) -> nn.Module:
+def record(network: Network, x: Tensor, *, portable: bool = False) -> fx.GraphModule:
     """The network as it ran on `x`. Compare it with the original, on other samples, before use.
 
     A portable one holds only torch's own operators, as exporters and a GPU want.
@@ -76,7 +78,16 @@ def record(network: Network, x: Tensor, *, portable: bool = False) -> nn.Module:
     for node in [node for node in graph.nodes if node.target is getitem and not node.users]:
         graph.erase_node(node)
     rewrite(graph, portable or x.is_cuda or not torch.backends.mkldnn.is_available())
-    constants = {node.name: node.meta["value"] for node in graph.find_nodes(op="get_attr")}
+    constants = {node.name: node.meta["value"] for node in graph.nodes if "value" in node.meta}
     for node in graph.nodes:
         node.meta.clear()
     return fx.GraphModule(constants, graph)
+
+
+def taped(network: Network, x: Tensor) -> Network:
+    """A recording that frees its weights when it is dropped. A graph is full of cycles, which are freed much later."""
+    tape = record(network, x)
+    replay = partial(tape.forward)
+    for weights in (tape._buffers, tape._modules):
+        finalize(replay, weights.clear)
+    return replay

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from proofmark.components.attacks.passes import Footprint, has_fast_half, in_half
-from proofmark.components.attacks.tape import Network, record
+from proofmark.components.attacks.tape import Network, taped
 
 _WORTH_RECORDING = 2**20
 """Bytes of a batch's activations, below which recording costs more than it saves."""
@@ -32,7 +32,7 @@ class Steering:
     def frozen(self, network: nn.Module, x: Tensor) -> Network:
         """For many passes over one batch: batch norm is folded and the weights are cast only once."""
         plain = self.plain(network)
-        return record(plain, x[:2].clone()) if self.taped else plain
+        return taped(plain, x[:2].clone()) if self.taped else plain
 
     def _agrees(self, network: nn.Module, x: Tensor) -> bool:
         try:

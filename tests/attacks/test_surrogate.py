@@ -1,6 +1,7 @@
 """The fast copies of a model agree with it, and are never the weaker attacker."""
 
 from dataclasses import replace
+from weakref import ref
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from torchvision.ops import FrozenBatchNorm2d
 from proofmark.components.attacks import passes, surrogate
 from proofmark.components.attacks.ascent import read
 from proofmark.components.attacks.surrogate import Surrogate
-from proofmark.components.attacks.tape import record
+from proofmark.components.attacks.tape import record, taped
 
 
 def first_output(outputs, _):
@@ -76,6 +77,13 @@ def test_a_transformer_is_taped_for_whole_pieces(monkeypatch, room):
     assert copies.exact is not copies._plain and (copies.exact.piece > 1) == (room > 1)
     found, expected = copies.read(x, first_output, x, True, "exact"), read(network, x, first_output, x, True)
     assert all(torch.allclose(*pair, atol=1e-5) for pair in zip(found, expected, strict=True))
+
+
+def test_a_dropped_tape_frees_its_weights_at_once():
+    tape = taped(small_convnet(), torch.rand(2, 3, 8, 8))
+    weights = [ref(each) for each in (*tape.func.__self__.children(), *tape.func.__self__.buffers())]
+    del tape
+    assert weights and all(each() is None for each in weights)
 
 
 def test_a_tape_keeps_nan():
