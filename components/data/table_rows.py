@@ -115,7 +115,7 @@ def _below_header(
     blocks: Iterator[Block], path: Path, settings: DataSettings
 ) -> tuple[list[str], Iterator[Block]]:
     """The columns' names and the rows of data. Titles above the header are left out."""
-    seen, top, lines = [], list[list[str]](), list[int]()
+    seen, top, lines = list[Block](), list[list[str]](), list[int]()
     while len(top) < TOP_ROWS and (block := next(blocks, None)):
         refuse_past(block.widths.max(initial=0), limits.TABLE_COLUMNS, f"columns in {path}")
         rows = range(min(len(block.lines), TOP_ROWS - len(top)))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from proofmark.components.perturbations.filters import convolve_in_torch, disk, padding
+from proofmark.components.perturbations.filters import aligned_zeros, convolve_in_torch, disk, padding
 from proofmark.components.perturbations.kernels import compiled
 
 _U = np.uint64
@@ -19,7 +19,8 @@ def defocus(x: Tensor, radius: float, smoothing: np.ndarray) -> Tensor:
     reaches = np.count_nonzero(shape, 0)[len(shape) // 2 :] // 2
     down = smoothing[0].astype(np.float32)
     planes = x.reshape(-1, *x.shape[2:]).contiguous().numpy()
-    made = _blur(planes, *padding(x, kernels), reaches, down, down * np.float32(shape.max()))
+    rows, columns = padding(x, kernels)
+    made = _blur(planes, rows, columns, reaches, down, down * np.float32(shape.max()))
     return torch.from_numpy(made).view(x.shape)
 
 
@@ -34,7 +35,7 @@ def _blur(
 ) -> np.ndarray:
     """`reaches` is how far the disk extends up and down, at each distance from its middle column."""
     made, (height, width), stride = np.empty_like(planes), planes.shape[1:], len(columns)
-    sums, disks = np.zeros((len(rows), stride), np.float32), np.empty(_ROWS_AT_ONCE * stride, np.float32)
+    sums, disks = np.zeros((len(rows), stride), np.float32), aligned_zeros(_ROWS_AT_ONCE * stride)
     side, middle = across[0], across[1]
     for plane in range(len(planes)):
         _sum_down(planes[plane], rows, columns, down[0], down[1], sums)

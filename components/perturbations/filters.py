@@ -1,6 +1,7 @@
 """Linear filters of image batches. Edges are reflected, however wide the kernel is."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import ceil
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 from proofmark.components.perturbations.kernels import compiled
 
 _TAPS_AT_ONCE = 5
-_TILE = 2048
+_TILE = 4096
 _U = np.uint64
 
 
@@ -42,9 +43,9 @@ def convolve(x: Tensor, kernels: Sequence[np.ndarray]) -> Tensor:
     offsets, weights, ends = [], [], [0]
     for kernel in kernels:
         down, across = kernel.nonzero()
-        spare = (0, -len(down) % _TAPS_AT_ONCE)
-        offsets.append(np.pad(down * len(columns) + across, spare))
-        weights.append(np.pad(kernel[down, across], spare).astype(np.float32))
+        spare = np.zeros(-len(down) % _TAPS_AT_ONCE, int)
+        offsets.append(np.append(down * len(columns) + across, spare))
+        weights.append(np.append(kernel[down, across], spare).astype(np.float32))
         ends.append(ends[-1] + len(offsets[-1]))
     planes = x.reshape(-1, *x.shape[2:]).contiguous().numpy()
     made = _filter(planes, rows, columns, np.concatenate(offsets), np.concatenate(weights), np.array(ends))
@@ -63,9 +64,12 @@ def convolve_in_torch(x: Tensor, kernels: Sequence[np.ndarray]) -> Tensor:
 def padding(x: Tensor, kernels: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Which rows and which columns make up the padded image."""
     reaches = [sum(kernel.shape[axis] // 2 for kernel in kernels) for axis in (0, 1)]
-    return [
-        np.pad(np.arange(side), reach, "reflect") for side, reach in zip(x.shape[2:], reaches, strict=True)
-    ]
+    return [*map(_reflected, x.shape[2:], reaches)]
+
+
+@lru_cache(64)
+def _reflected(side: int, reach: int) -> np.ndarray:
+    return np.pad(np.arange(side), reach, "reflect")
 
 
 @compiled
@@ -83,7 +87,7 @@ def _filter(
     """
     made, (height, width), stride = np.empty_like(planes), planes.shape[1:], len(columns)
     room = len(rows) * stride
-    source, target = np.zeros(room, np.float32), np.zeros(room, np.float32)
+    source, target = aligned_zeros(room), aligned_zeros(room)
     for plane in range(len(planes)):
         length = room
         _pad(planes[plane], rows, columns, source)
@@ -96,6 +100,13 @@ def _filter(
             for column in range(width):
                 made[plane, row, column] = source[_U(row * stride) + _U(column)]
     return made
+
+
+@compiled
+def aligned_zeros(count: int) -> np.ndarray:
+    """From the start of a cache line, since a store that straddles two costs double."""
+    values = np.zeros(count + 16, np.float32)
+    return values[-np.int64(values.ctypes.data) // 4 % 16 :][:count]
 
 
 @compiled

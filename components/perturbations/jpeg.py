@@ -19,6 +19,8 @@ _TILE = 64
 """So many blocks are transformed side by side. A constant, so that the compiler sees that their rows are apart."""
 _LANES = 16
 Eight = tuple
+Whole = Any
+"""An integer of any width."""
 
 
 def compress(x: np.ndarray, quality: int) -> np.ndarray:
@@ -36,19 +38,21 @@ def _steps(quality: int) -> np.ndarray:
     return np.array([*Image.open(file).quantization.values()], _I).reshape(2, 8, 8)  # type: ignore[attr-defined]
 
 
-@intrinsic
-def _shifted(context: Any, value: Any, bits: Any) -> Any:
+def _narrow_shift(context: Any, value: Any, bits: Any) -> Any:
     """`value >> bits` in 32 bits, which no cast achieves."""
     return value(value, bits), lambda _, builder, __, arguments: builder.ashr(*arguments)
 
 
+_shifted: Any = intrinsic(_narrow_shift)
+
+
 @inlined
-def _scaled_down(value: int, bits: int) -> np.int32:
+def _scaled_down(value: Whole, bits: int) -> np.int32:
     return _shifted(_I(value + (1 << (bits - 1))), _I(bits))
 
 
 @inlined
-def _byte(value: int) -> np.int32:
+def _byte(value: Whole) -> np.int32:
     return min(max(_I(value), _I(0)), _I(255))
 
 
@@ -58,7 +62,7 @@ def _pixel(value: np.float32) -> np.int32:
 
 
 @inlined
-def _odd_part(a: int, b: int, c: int, d: int) -> tuple:
+def _odd_part(a: Whole, b: Whole, c: Whole, d: Whole) -> tuple:
     shared, outer, inner = _I((a + b + c + d) * 9633), _I((a + d) * 7373), _I((b + c) * 20995)
     first, second = _I(shared - (a + c) * 16069), _I(shared - (b + d) * 3196)
     return (
@@ -70,7 +74,7 @@ def _odd_part(a: int, b: int, c: int, d: int) -> tuple:
 
 
 @inlined
-def _even_part(a: int, b: int) -> tuple:
+def _even_part(a: Whole, b: Whole) -> tuple:
     return _I(a * 10703 + b * 4433), _I(a * 4433 - b * 10704)
 
 
@@ -130,7 +134,7 @@ def _unpacked(word: np.int32) -> tuple:
 
 
 @inlined
-def _packed(a: int, b: int, c: int, d: int) -> np.int32:
+def _packed(a: Whole, b: Whole, c: Whole, d: Whole) -> np.int32:
     return _I(_byte(a + 128) | _byte(b + 128) << 8 | _byte(c + 128) << 16 | _byte(d + 128) << 24)
 
 

@@ -96,7 +96,7 @@ class LostObjects(Summed):
     method: str = "lost_objects"
 
     def support(self, rows: Rows) -> float:
-        return max(1, np.count_nonzero(rows["objects"])) / len(rows["objects"])
+        return max(1, int(np.count_nonzero(rows["objects"]))) / len(rows["objects"])
 
     def of_sums(self, rows: Rows, sums: Sums) -> np.ndarray:
         return (sums(rows["lost_objects"]) / sums(rows["objects"]))[:, 0]
