@@ -134,6 +134,8 @@ def show_table(headings: list[str], rows: Sequence[Sequence[str | Text]], most: 
     )
     for cells in rows[:most]:
         table.add_row(*(cell if isinstance(cell, Text) else _printable(cell) for cell in cells))
+    for column in table.columns:
+        column.overflow = "fold"  # A narrow terminal must not cut a name or a figure short.
     if most is not None and len(rows) > most:
         table.caption = f"{len(rows) - most} more in the report"
     _console.print(table, "")

@@ -22,6 +22,7 @@ from proofmark.components.plugins import trusting
 from proofmark.components.selection import Selector
 from proofmark.components.settings import PLAIN_PROBLEMS
 from proofmark.components.studies.bench import Bench
+from proofmark.components.training.architecture import Architecture
 from proofmark.components.training.course import Course
 from proofmark.conf.companions import other_data, other_subject
 from proofmark.conf.fitting import recording, require_fit
@@ -243,9 +244,7 @@ def run_trainer(case, settings, folder):
 
 
 def run_architecture(case, settings, folder):
-    narrow = (
-        {"width": 4} if "width" in FAMILIES["Architectures"].named(settings["method"]).model_fields else {}
-    )
+    narrow = {"width": 4} if "width" in Architecture.named(settings["method"]).model_fields else {}
     run_trainer(case, {"method": "vanilla", "architecture": settings | narrow, "epochs": 1}, folder)
 
 
