@@ -10,6 +10,7 @@ from proofmark.flows.definition import failed, flow
 from proofmark.flows.evaluate import attack, open_subject
 from proofmark.flows.verify import prove, select_verifiers
 from proofmark.tasks import audit as steps
+from proofmark.tasks.bracket import check_soundness, count_counterexamples
 from proofmark.tasks.debiai import export_to_debiai
 from proofmark.tasks.intake import load_model
 from proofmark.tasks.reporting import assess, visualise
@@ -48,11 +49,9 @@ def audit(
                 subject = open_subject(run, source, data)
                 select_verifiers(run, subject)
                 conditions = attack(run, Intake(run, source, subject, trust_code, data))
-            conditions = steps.count_counterexamples(
-                run, subject, prove(run, subject, conditions, properties)
-            )
+            conditions = count_counterexamples(run, subject, prove(run, subject, conditions, properties))
             assess(run, subject, conditions, ("attack", "perturbation", "study", "certificate"))
-            steps.check_soundness(run, conditions)
+            check_soundness(run, conditions)
             steps.compare(run, baseline, rebaseline)
             export_to_debiai(run)
             visualise(run, subject, conditions)

@@ -53,10 +53,8 @@ def evaluate(
 
 def open_subject(run: Run, source: Source, data: Any) -> Subject:
     """The model with its data. A spec that lists no methods gets the default suite, and its sample."""
-    subject = check_format(run, source, prepare_data(run, run.spec.data, source, data))
-    if not run.spec.needs_suite:
-        return subject
-    choose_suite(run, subject)
+    if run.spec.needs_suite:
+        choose_suite(run, source, data)
     return check_format(run, source, prepare_data(run, run.spec.data, source, data))
 
 

@@ -7,7 +7,8 @@ from proofmark.components.plugins import trusting
 from proofmark.components.reporting.result import Result
 from proofmark.conf.spec_file import SpecSource
 from proofmark.flows.definition import flow
-from proofmark.tasks.contenders import conclude, measure_before, train_and_measure
+from proofmark.tasks.conclusion import conclude
+from proofmark.tasks.contenders import measure_before, train_and_measure
 from proofmark.tasks.debiai import export_to_debiai
 from proofmark.tasks.registration import register_model
 from proofmark.tasks.reporting import visualise

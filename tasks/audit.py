@@ -7,17 +7,13 @@ from typing import Any
 from prefect.events import emit_event
 from prefect.runtime import flow_run
 
-from proofmark.components.assessment.bracket import check_bracket
 from proofmark.components.assessment.requirements import Judgement
-from proofmark.components.attacks.counterexamples import with_counterexamples
 from proofmark.components.comparison.audit import AuditRecord
 from proofmark.components.comparison.baseline import against, cautions, judge
-from proofmark.components.condition import Condition
 from proofmark.components.errors import InputError
 from proofmark.components.reporting.junit import JUNIT_FILE, write_junit
 from proofmark.components.reporting.result import Result
 from proofmark.components.reporting.stored import Samples, StoredRun, read_spec
-from proofmark.components.subject import Subject
 from proofmark.conf.spec import Spec
 from proofmark.conf.spec_file import save_spec
 from proofmark.tasks.baselines import AuditHistory
@@ -70,19 +66,6 @@ def needs_samples(spec: Spec) -> bool:
     """Properties alone need none."""
     asked = spec.data.path or spec.sweeps or spec.studies or spec.certificates or spec.requirements
     return bool(asked or not spec.properties)
-
-
-@step("worst case")
-def count_counterexamples(run: Run, subject: Subject | None, conditions: list[Condition]) -> list[Condition]:
-    if subject is None:
-        return conditions
-    return with_counterexamples(conditions, subject, run.spec.constraints.domain(subject.data))
-
-
-@step("bracket check")
-def check_soundness(run: Run, conditions: list[Condition]) -> None:
-    if {"attack", "certificate"} <= {one.kind for one in conditions}:
-        check_bracket(run.result.folder, run.result.folder)
 
 
 @step("comparison with the baseline")

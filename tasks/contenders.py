@@ -1,33 +1,28 @@
 """Closing the loop: the models before and after, measured under the same conditions."""
 
 from copy import copy
-from pathlib import Path
 from typing import NamedTuple
 
-from proofmark.components.comparison.difference import Difference
-from proofmark.components.comparison.paired import differences
 from proofmark.components.condition import Condition
 from proofmark.components.errors import InputError
 from proofmark.components.intake.mistakes import OTHER_PREPARATION
 from proofmark.components.reporting.result import Result
 from proofmark.components.subject import Subject
 from proofmark.components.training.export import MODEL_FILE
-from proofmark.components.training.improvement import Contender, Improvement
 from proofmark.components.training.trainer import Trainer
 from proofmark.conf.intake import for_own_model
 from proofmark.conf.jobs.training import plain_name
 from proofmark.conf.training import Materials
-from proofmark.tasks.audit import check_soundness, count_counterexamples
+from proofmark.tasks.bracket import check_soundness, count_counterexamples
 from proofmark.tasks.intake import check_format, load_model, open_file, prepare_data, select_methods
 from proofmark.tasks.reporting import assess
 from proofmark.tasks.run import Run
-from proofmark.tasks.step import step
 from proofmark.tasks.studies import Intake, study_all
 from proofmark.tasks.sweeps import sweep_all
 from proofmark.tasks.training import train_model
 from proofmark.tasks.verification import verify_samples
 
-_OF_THE_RUN = {"format", "flow", "name", "mlflow_run_id", "started", "inputs", "selection", "folder"}
+OF_THE_RUN = {"format", "flow", "name", "mlflow_run_id", "started", "inputs", "selection", "folder"}
 """The fields of a result that are not about one model."""
 
 
@@ -118,70 +113,6 @@ def _aside(run: Run, name: str) -> Run:
     folder = models / f"{len(list(models.iterdir())) + 1}-{plain_name(name)}"
     folder.mkdir()
     own = copy(run)
-    shared = {key: getattr(run.result, key) for key in _OF_THE_RUN}
+    shared = {key: getattr(run.result, key) for key in OF_THE_RUN}
     own.result = Result.model_validate(shared | {"folder": folder})
     return own
-
-
-@step("before and after")
-def conclude(run: Run, before: Entry | None, entries: list[Entry]) -> Entry:
-    """Compare the models, and make the run's own result and top folder those of the best."""
-    after = [entry for entry in entries if entry is not before]
-    chosen = max(after, key=_merit)
-    contenders = [_contender(run, entry, before, chosen) for entry in after]
-    run.result.improvement = Improvement(
-        before=before and _contender(run, before, None, chosen), after=contenders, chosen=chosen.name
-    )
-    found, warnings = chosen.run.result, run.result.warnings
-    for key in Result.model_fields.keys() - _OF_THE_RUN - {"improvement"}:
-        setattr(run.result, key, getattr(found, key))
-    run.result.inputs += [one for one in found.inputs if one not in run.result.inputs]
-    run.result.selection += [one for one in found.selection if one not in run.result.selection]
-    run.result.warnings = warnings + found.warnings
-    for entry in after:
-        assert entry.run.result.training is not None
-        if entry is not chosen:
-            run.result.warnings += [f"{entry.name}: {one}" for one in entry.run.result.training.warnings]
-    run.spec = run.spec.model_copy(update={"perturbations": chosen.run.spec.perturbations})
-    _move_up(found.folder, run.result.folder)
-    return chosen
-
-
-def _merit(entry: Entry) -> tuple[bool, bool, float, float, float]:
-    """The test figures count only through the requirements, so that choosing does not flatter them."""
-    result = entry.run.result
-    assert result.training is not None
-    kept = result.training.kept
-    return (
-        not kept.collapsed,
-        result.passed,
-        entry.eps,
-        kept.validation_accuracy or 0.0,
-        -kept.validation_loss,
-    )
-
-
-def _contender(run: Run, entry: Entry, before: Entry | None, chosen: Entry) -> Contender:
-    result = entry.run.result
-    return Contender(
-        name=entry.name,
-        figures=[*result.baseline, *result.measurements],
-        folder="." if entry is chosen else result.folder.relative_to(run.result.folder).as_posix(),
-        training=result.training,
-        # A requirement that was not measured on this model is not met by it.
-        meets=result.passed and len(result.requirements) >= len(chosen.run.result.requirements),
-        changes=[] if before is None else _changes(run, before.run.result, result),
-    )
-
-
-def _changes(run: Run, before: Result, after: Result) -> list[Difference]:
-    first, second = ([*one.baseline, *one.measurements] for one in (before, after))
-    return differences(before.folder, first, after.folder, second, metrics=run.spec.metrics)
-
-
-def _move_up(folder: Path, top: Path) -> None:
-    for path in list(folder.iterdir()):
-        path.rename(top / path.name)
-    folder.rmdir()
-    if not any(folder.parent.iterdir()):
-        folder.parent.rmdir()

@@ -72,7 +72,9 @@ def checked(run: Run, spec: Spec, source: Source, data: Dataset) -> tuple[Subjec
 
 
 @step("suite selection")
-def choose_suite(run: Run, subject: Subject) -> None:
+def choose_suite(run: Run, source: Source, given: object) -> None:
+    """From a look at all the data, of which only the suite's sample will be hashed."""
+    subject, _ = subject_of(run.spec, source, data_of(run.spec, run.spec.data, source, given))
     run.spec = with_default_suite(run.spec, subject)
 
 
