@@ -16,7 +16,7 @@ TAG = "proofmark"
 """Marks the flow runs that beat often enough to be given up for dead when they stop."""
 
 
-class _Step(Task[P, R]):
+class _Step(Task[..., Any]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Prefect would search models and data for futures, and ask the server for a slot for each tag."""
         with TagsContext(current_tags=TagsContext.get().current_tags - {TAG}):

@@ -5,6 +5,8 @@ train:
   architecture: {method: convnet, width: 32, hidden: 256}
   data: {path: mnist/train.npz}
   eps: 0.3
+  epochs: 15
+  shift: 1
 attacks:
   - {method: autoattack, eps: 0.3}
 requirements:
