@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from proofmark.components.attacks.attack import Attack
 from proofmark.components.data.dataset import Dataset
 from proofmark.components.data.load import load_data
 from proofmark.components.data.settings import DataSettings
@@ -17,6 +18,7 @@ from proofmark.components.settings import format_level
 from proofmark.components.subject import Subject
 from proofmark.components.training.architecture import Architecture
 from proofmark.components.training.network import fresh_network
+from proofmark.components.verification.questions import Certificate
 from proofmark.conf.spec import Spec
 
 
@@ -56,8 +58,8 @@ def subject_of(spec: Spec, source: Source, data: Dataset) -> tuple[Subject, Find
 
 def _budgets_in_other_units(spec: Spec, data: Dataset) -> Iterator[str]:
     """8 where 8/255 was meant, or the reverse, which would make any model look robust."""
-    questions = [one for one in (*spec.all_attacks, *spec.certificates) if one.norm == "linf"]
-    largest = max((eps for one in questions for eps in one.eps), default=0)
+    questions: list[Attack | Certificate] = [*spec.all_attacks, *spec.certificates]
+    largest = max((eps for one in questions if one.norm == "linf" for eps in one.eps), default=0)
     if data.kind != "image" or not data.input_range or not largest or spec.constraints.budget:
         return
     low, high = data.input_range

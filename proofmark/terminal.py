@@ -90,7 +90,8 @@ def _show_improvement(improvement: Improvement) -> None:
 
 def show_check(check: Check) -> None:
     """What was found comes last, where it does not scroll away."""
-    usable, refused = defaultdict(list), defaultdict(list)
+    usable = defaultdict[str, list[str]](list)
+    refused = defaultdict[tuple[str, str], list[str]](list)
     for one in check.choices:
         (usable[one.family] if one.usable else refused[one.family, one.reason]).append(one.method)
     if usable:
