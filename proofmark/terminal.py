@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from math import inf, isnan
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -11,10 +12,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from proofmark.components.reporting.wording import detailed_rows, figure, row
+from proofmark.components.reporting.wording import detailed_rows, figure, higher_is_better, row
 from proofmark.components.settings import format_level
 
 if TYPE_CHECKING:
+    from proofmark.components.assessment.metrics import Measurement
     from proofmark.components.reporting.result import Result
     from proofmark.components.training.improvement import Improvement
     from proofmark.flows.check import Check
@@ -37,11 +39,7 @@ def _printable(text: str) -> str:
 
 
 def show_result(result: Result) -> None:
-    shown = [*result.baseline, *result.measurements]
-    if len(shown) > MOST_ROWS:
-        shown = [one for one in shown if one.kind != "attack" or one.method == "worst" or one.level is None]
-    if shown:
-        show_table(list(row(shown[0])), [list(row(one).values()) for one in shown], MOST_ROWS)
+    _show_measurements([*result.baseline, *result.measurements])
     for figures in (
         [one for one in result.worst_groups if one.kind == "clean"],
         *(s.figures for s in result.studies),
@@ -67,6 +65,24 @@ def show_result(result: Result) -> None:
     if result.dossier:
         say(f"Dossier: {result.folder / result.dossier.page}")
     say(f"Report: {result.report}")
+
+
+def _show_measurements(measurements: list[Measurement]) -> None:
+    shown = measurements
+    if len(shown) > MOST_ROWS:
+        shown = [one for one in shown if one.kind != "attack" or one.method == "worst" or one.level is None]
+    if len(shown) > MOST_ROWS and any(one.kind == "perturbation" for one in shown):
+        worst = {
+            (one.method, one.metric): one for one in sorted(shown, key=_harm) if one.kind == "perturbation"
+        }
+        shown = [one for one in shown if one.kind != "perturbation" or one is worst[one.method, one.metric]]
+        say("Each perturbation is shown at its most harmful level. The report has them all.")
+    if shown:
+        show_table(list(row(shown[0])), [list(row(one).values()) for one in shown], MOST_ROWS)
+
+
+def _harm(one: Measurement) -> float:
+    return inf if isnan(one.value) else -one.value if higher_is_better(one.metric) else one.value
 
 
 def _show_improvement(improvement: Improvement) -> None:

@@ -13,6 +13,10 @@ import psutil
 import pytest
 from running_stack import SLEEPER, listening, still_alive, until
 
+from proofmark.components.assessment.metrics import Measurement
+from proofmark.components.reporting.result import Result
+from proofmark.terminal import show_result
+
 pytestmark = pytest.mark.xdist_group("flows")
 NOISE = {"method": "noise", "sigma": 0.1, "data": {"path": "five.npz"}}
 
@@ -101,6 +105,25 @@ def test_check_names_a_missing_extra_and_prints_names_as_text(cli, threshold_fil
     done = cli("check", write_spec(tmp_path, threshold_files | {"model": model, "attacks": ["art:DeepFool"]}))
     assert done.returncode == 2 and "proofmark[art]" in done.stderr
     assert "\\x1b[2J, [red]" in done.stdout and "\x1b" not in done.stdout
+
+
+def test_a_long_table_keeps_every_perturbation_at_its_worst(capsys):
+    def measured(method, level, value):
+        about = {
+            "kind": "perturbation",
+            "metric": "accuracy",
+            "ci": (0, 1),
+            "n": 9,
+            "seconds": 0,
+            "condition": 1,
+        }
+        return Measurement(method=method, norm=None, level=level, value=value, **about)
+
+    levels = list(enumerate((0.9, 0.25, 0.5), 1))
+    rows = [measured(f"fault{number}", *level) for number in range(10) for level in levels]
+    show_result(Result(flow="evaluate", name="long", mlflow_run_id="", measurements=rows))
+    printed = capsys.readouterr().out
+    assert printed.count("25.0%") == 10 and "50.0%" not in printed
 
 
 def test_options_replace_the_paths_of_a_spec(cli, threshold_files, tmp_path):
