@@ -69,3 +69,10 @@ def test_resamples_of_pooled_scores_match_the_spread_of_fresh_samples(name):
     resampled, fresh = views[0].resampled(FIGURES[name]), [view.value(FIGURES[name]) for view in views]
     assert resampled.std() == pytest.approx(np.std(fresh), rel=0.3)
     assert resampled.mean() == pytest.approx(fresh[0], abs=np.std(fresh) / 2)
+
+
+def test_pooling_keeps_the_spread_where_unfamiliar_inputs_are_rare():
+    random, metric = np.random.default_rng(0), FIGURES["ood_auprc"]
+    views = [separation(random.normal(3, 1, 50_000), random.normal(0, 1, 50)) for _ in range(30)]
+    fresh = np.std([view.value(metric) for view in views])
+    assert views[0].resampled(metric).std() == pytest.approx(fresh, rel=0.3)

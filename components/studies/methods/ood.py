@@ -49,9 +49,12 @@ class _OfRanks(Metric):
 
     def _of_sums(self, rows: Rows, sums: Sums, most: int) -> np.ndarray:
         distinct, rank = np.unique(rows["value"], return_inverse=True)
-        slots = min(most, len(distinct))
-        rank = rank * slots // len(distinct)
-        known, unknown = (sums(side, rank, slots) for side in (rows["positive"], ~rows["positive"]))
+        slots, sides = min(most, len(distinct)), (rows["positive"], ~rows["positive"])
+        if slots < len(distinct):
+            # The sides weigh alike, or the few scores of a rare one would all share a slot.
+            shares = sum(np.bincount(rank, side) / max(1, side.sum()) for side in sides) / 2
+            rank = ((np.cumsum(shares) - shares) * slots).astype(int).clip(max=slots - 1)[rank]
+        known, unknown = (sums(side, rank, slots) for side in sides)
         with np.errstate(all="ignore"):
             return self.of_counts(known, unknown, slots < len(distinct))
 
