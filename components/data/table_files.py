@@ -57,7 +57,7 @@ def _parquet(path: Path) -> TableFile:
     refuse_repeated(schema.names, path)
     # Read as dictionaries, a long text that repeats is held only once.
     file = parquet.ParquetFile(path, metadata=about, read_dictionary=schema.names)
-    sources = _with_index(schema)
+    sources = _with_index(schema, about.num_rows)
 
     def read(index: int) -> pa.ChunkedArray:
         with blamed(f"{path} is not a readable table"):
@@ -69,11 +69,18 @@ def _parquet(path: Path) -> TableFile:
     return TableFile(path, columns, range(1, about.num_rows + 1), read)
 
 
-def _with_index(schema: pa.Schema) -> list[Any]:
+def _with_index(schema: pa.Schema, rows: int) -> list[Any]:
     """The columns, after the named parts of a pandas index. An even one is stored only as its range."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    named = [n for n in index if (n["name"] if isinstance(n, dict) else not n.startswith("__index_level_"))]
-    return [*named, *(name for name in schema.names if name not in index)]
+
+    def is_column(part: Any) -> bool:
+        """Tools that drop rows or columns leave pandas' description as it was."""
+        if isinstance(part, str):
+            return part in schema.names and not part.startswith("__index_level_")
+        whole = len(range(part["start"], part["stop"], part["step"])) == rows
+        return whole and part["name"] not in (None, *schema.names)
+
+    return [*filter(is_column, index), *(name for name in schema.names if name not in index)]
 
 
 def _sheet_rows(path: Path, settings: DataSettings) -> Block:

@@ -32,10 +32,9 @@ def read_text(path: Path, settings: DataSettings, of_sentences: bool) -> tuple[I
     is_list = of_sentences and not settings.target and path.suffix.lower() in (".txt", ".tsv")
     with blamed(f"{path} is not {encoding} text", cure), path.open(encoding=encoding) as file:
         start = next(_stretches(file), "")
-        # Only text between tabs is ever written without quoting.
-        has_quotes = (is_list or "\t" in start) and any(
-            '"' in text for text in chain([start], _stretches(file))
-        )
+        # Only text between tabs, as a single column is taken to be, is ever written without quoting.
+        tabbed = is_list or "\t" in start or _delimiter(start, True) == "\t"
+        has_quotes = tabbed and any('"' in text for text in chain([start], _stretches(file)))
         quoted = not has_quotes or _is_quoted(path.read_text(encoding), of_sentences)
         delimiter, lines, cells = "\t" if is_list else _delimiter(start, quoted), 0, 0
         file.seek(0)

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,6 +23,7 @@ from intake.kit import (
     warned,
 )
 from openpyxl import Workbook
+from pyarrow import parquet
 from torch import nn
 
 from proofmark.components.data import array_files, encoding, table_text
@@ -90,6 +92,13 @@ def test_a_named_index_of_a_parquet_file_is_its_first_column(tmp_path):
             tmp_path / "t.parquet"
         )
         assert samples(load(tmp_path / "t.parquet", target="label")).T.tolist() == [steps, [0.5, 1, 1.5]]
+
+
+@pytest.mark.parametrize("steps", [pd.RangeIndex(3, name="step"), pd.Index([2, 4, 7], name="step")])
+def test_an_index_that_a_parquet_file_no_longer_holds_is_no_column(tmp_path, steps):
+    whole = pa.Table.from_pandas(pd.DataFrame({"a": [0.5, 1.5, 2.5], "label": 0.5}, steps))
+    parquet.write_table(whole.select(["a", "label"]).slice(1), tmp_path / "t.parquet")
+    assert samples(load(tmp_path / "t.parquet", target="label")).tolist() == [[1.5], [2.5]]
 
 
 @pytest.mark.parametrize("mark", ".,")

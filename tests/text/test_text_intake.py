@@ -44,6 +44,12 @@ def test_quoted_files(tmp_path, delimiter, quoting):
     assert read(tmp_path / "a.csv", target="label", kind="text") == sentences
 
 
+def test_quotes_in_a_single_column_are_text(tmp_path):
+    sentences = ['"good" film', '"never closed', 'a 5" screen']
+    (path := tmp_path / "a.csv").write_text("\n".join(["review", *sentences]))
+    assert read(path, text="review") == sentences
+
+
 def test_a_list_of_sentences_loses_no_line(tmp_path):
     (path := tmp_path / "lines.txt").write_text("\n".join(AWKWARD))
     with pytest.raises(InputError, match=r"data\.header"):
