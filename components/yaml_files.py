@@ -19,17 +19,19 @@ _TAG = "tag:yaml.org,2002:"
 _PLAIN = {_TAG + name for name in ("map", "seq", "str", "int", "float", "bool", "null", "merge")}
 _TEXT = {_TAG + name for name in ("timestamp", "value")}
 """A date, and a lone `=`."""
+_WORDS = {_TAG + name for name in ("int", "float", "bool", "null")}
 _TOO_MANY = f"it expands to more than {MOST_VALUES:,} values"
 _TOO_DEEP = f"it is more than {MOST_DEPTH} levels deep"
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, as_text: bool = False) -> Any:
+    """`as_text` keeps every word as it is written, so that a name such as 007 is not taken for a number."""
     text, _ = read_text(path, MOST_BYTES)
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _CountingComposer
     try:
         document = yaml.compose(text)
-        return document and yaml.constructor.construct_document(_plain(document))
+        return document and yaml.constructor.construct_document(_plain(document, as_text))
     except Exception as error:  # On a bad tag or directive, ruamel raises much besides its own errors.
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
@@ -49,11 +51,11 @@ class _CountingComposer(Composer):
         return super().compose_node(parent, index)
 
 
-def _plain(document: Node) -> Node:
+def _plain(document: Node, as_text: bool) -> Node:
     """Checked before any value is built, since building a merge or a key already expands its aliases."""
-    nodes, extra = [(document, 1)], 0
+    nodes, extra, texts = [(document, 1)], 0, _TEXT | _WORDS if as_text else _TEXT
     for node, depth in nodes:
-        node.tag = f"{_TAG}str" if node.tag in _TEXT else node.tag
+        node.tag = f"{_TAG}str" if node.tag in texts else node.tag
         if node.tag not in _PLAIN:
             raise _fault(node, f"the tag {node.tag} has no meaning here")
         if depth > MOST_DEPTH:

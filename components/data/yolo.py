@@ -41,9 +41,9 @@ def _names(file: Path) -> dict[int, str]:
     if file.suffix not in (".yaml", ".yml"):
         return dict(enumerate(map(str.strip, dropwhile(lambda line: not line.strip(), _lines(file)))))
     with blamed(f"{file} has no readable list of `names`"):
-        names = read_yaml(file)["names"]
+        names = read_yaml(file, as_text=True)["names"]
         pairs = enumerate(names) if isinstance(names, list) else names.items()
-        return {int(number): str(name).strip() for number, name in pairs}
+        return {int(number): name.strip() for number, name in pairs}
 
 
 def _boxes(file: Path) -> np.ndarray:

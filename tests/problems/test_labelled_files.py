@@ -169,6 +169,11 @@ def test_only_the_chosen_objects_count(tmp_path):
     assert rows["objects"].sum() == (Y[..., 4] == 1).sum() and rows["correct"].all()
 
 
+def test_yolo_names_stay_as_written(tmp_path):
+    (yolo(tmp_path) / "data.yaml").write_text("names: [007, 1.50]")
+    assert detecting(tmp_path, model={"classes": ["007", "1.50"]}).data.classes == ("007", "1.50")
+
+
 def test_padded_boxes_flip_within_their_own_image(tmp_path):
     flip = [{"method": "flip_horizontal", "levels": 1, "stage": "source"}]
     data = {"path": str(coco(tmp_path)), "size": [16, 48], "fit": "pad"}
