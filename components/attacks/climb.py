@@ -71,7 +71,7 @@ class _Watch:
         ):  # Reading these twice is cheaper than sorting the others out.
             every, near = part(slice(None), "half"), part(self._near, "exact")
             for field, better in zip(every, near, strict=True):
-                if field is not None:
+                if field is not None and better is not None:
                     field[self._near] = better
             return every
         both = joined([part(self._near, "exact"), part(self._far, "half")])
