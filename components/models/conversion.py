@@ -10,7 +10,6 @@ import torch
 from onnx import ModelProto
 from torch import Tensor, nn
 
-from proofmark.components.data.dataset import BATCH_VALUES
 from proofmark.components.errors import InputError, Unsupported
 from proofmark.components.models import onnx_edits
 from proofmark.components.models.adapter import Adapter
@@ -24,6 +23,8 @@ from proofmark.components.models.onnx_source import OnnxSource
 from proofmark.components.models.outputs import Output, to_logits
 from proofmark.components.models.source import SCORES_ONLY, Signature, Source
 
+_CALL_VALUES = 2**19
+"""Input values in one call of the runtime. More are no faster, and onnxruntime keeps the memory that they take."""
 _RESTORE: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda scores: scores,
     "softmax": partial(torch.softmax, dim=1),
@@ -36,7 +37,7 @@ _RESTORE: dict[str | None, Callable[[Tensor], Tensor]] = {
 def answers(source: Source, adapter: Adapter, x: Tensor) -> Tensor:
     """The user's own runtime on a batch in the data's shape, as (N, outputs)."""
     rows = []
-    for part in x.detach().cpu().float().split(max(1, BATCH_VALUES // x.shape[1:].numel())):
+    for part in x.detach().cpu().float().split(max(1, _CALL_VALUES // x.shape[1:].numel())):
         with blamed(f"The model fails on an input of shape {(len(part), *adapter.target)}"):
             answer = np.asarray(source.run(adapter(part).contiguous().numpy()), np.float32)
         if answer.shape[:1] != (len(part),) and len(part) > 1:
