@@ -73,10 +73,12 @@ class Expander:
     def alternatives(self, formula: Any, place: int, negated: bool = False) -> Alternatives:
         place = getattr(formula, "place", place)
         match formula:
-            case ["<=" | ">=" as sign, str(name), str(number)] if (
-                name[0] == "X" and not negated and name in self.declared and number[0] not in "XY"
-            ):
-                return [[Limit(int(name[2:]), sign == "<=", _number(number, place), False, place)]]
+            case ["<=" | ">=" | "<" | ">" as sign, str(name), (str(word) | ["-", str(word)]) as side] if (
+                name[0] == "X" and not negated and name in self.declared and word[0] not in "XY"
+            ):  # An image has two of these for each input, so they take few steps.
+                number = _number(word, place)
+                value = number if side == word else number.copy_negate()  # A minus sign would round it.
+                return [[Limit(int(name[2:]), sign[0] == "<", value, "=" not in sign, place)]]
             case ["<=" | ">=" | "<" | ">" | "=" as sign, _, _, *_]:
                 pairs = list(pairwise(self._linear(side, place) for side in formula[1:]))
                 ordered = pairs * (sign[0] != ">") + [pair[::-1] for pair in pairs] * (sign[0] != "<")

@@ -148,6 +148,18 @@ def test_all_work_counts_towards_one_limit(path, monkeypatch, body):
         read_vnnlib(path)
 
 
+def test_an_images_bounds_fit_the_limit_with_a_minus_or_a_strict_sign(path, monkeypatch):
+    inputs, long = 100, "0." + "3" * 40
+    share = Effort().left * inputs // (3 * 224 * 224)
+    monkeypatch.setattr(vnnlib, "Effort", lambda steps=share: Effort(steps))
+    bounds = "(declare-const X_{0} Real)(assert (>= X_{0} (- {1})))(assert (< X_{0} (- 0.1)))"
+    text = "".join(bounds.format(number, long) for number in range(inputs))
+    path.write_text(f"{text}(declare-const Y_0 Real)(assert (<= Y_0 0))")
+    [box] = read_vnnlib(path).boxes
+    ends = [(Fraction(one.value), one.strict) for one in (box.limit(7, False), box.limit(7, True))]
+    assert ends == [(-Fraction(long), False), (Fraction(-1, 10), True)]
+
+
 def test_a_search_for_contradictions_that_blows_up_is_given_up(path, monkeypatch):
     monkeypatch.setattr(vnnlib, "SEARCH_STEPS", 20_000)
     declared = "".join(f"(declare-const Y_{at} Real)" for at in range(2, 12))
