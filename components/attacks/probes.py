@@ -16,9 +16,9 @@ _MANY, _FEW, _FEW_DETECTED = 8, 3, 2
 
 
 class Probes:
-    def __init__(self, subject: Subject, few: bool) -> None:
-        """`few` is for a model whose every pass is dear."""
-        problem, data = subject.problem, subject.data
+    def __init__(self, subject: Subject, model: Passes) -> None:
+        problem, data, self._model = subject.problem, subject.data, model
+        few = model.footprint.piece < 4  # Then every pass is dear.
         self.detects = isinstance(getattr(problem, "detector", problem), Detection)
         count = (_FEW_DETECTED if self.detects else _FEW) if few else _MANY
         _, x, y = data.batch(np.arange(count) % len(data))
@@ -28,20 +28,34 @@ class Probes:
         self.x, self._y = x.to(subject.device), y.to(subject.device)
         self._loss = problem.attack_loss if self.detects else _contrast
         self._readings: WeakKeyDictionary[Passes, Reading] = WeakKeyDictionary()
+        self._errors: WeakKeyDictionary[Passes, Tensor] = WeakKeyDictionary()
 
     def reading(self, passes: Passes) -> Reading:
         if passes not in self._readings:
-            with torch.random.fork_rng(devices=[]):  # A random model draws alike for each copy.
-                torch.default_generator.manual_seed(0)
+            # A random model draws alike for each copy.
+            with torch.random.fork_rng(devices=[self.x.device] * self.x.is_cuda):
+                (torch.cuda if self.x.is_cuda else torch.default_generator).manual_seed(0)
                 self._readings[passes] = passes.read(self.x, self._loss, self._y, True)
         return self._readings[passes]
 
-    def runs(self, passes: Passes) -> bool:
-        try:
-            self.reading(passes)
-        except Exception:  # A tape may fit only one batch size, and an operator only float32.
-            return False
-        return True
+    def error(self, copy: Passes) -> Tensor:
+        """Its outputs less the model's, with one sample and a whole piece at a time too. NaN if it fails."""
+        if copy not in self._errors:
+            expected = self.reading(self._model).outputs
+            try:
+                pairs = [(self.reading(copy).outputs, expected)]
+                for count in {1, copy.piece}:
+                    rows = torch.arange(count, device=self.x.device) % len(self.x)
+                    pairs.append((copy.read(self.x[rows], _contrast, rows, False).outputs, expected[rows]))
+                # Stacking, unlike subtracting, refuses another shape.
+                self._errors[copy] = torch.cat([torch.stack(pair[::-1]).diff(dim=0)[0] for pair in pairs])
+            except Exception:  # A tape may fit only some batch sizes, and an operator only float32.
+                self._errors[copy] = expected * torch.nan
+        return self._errors[copy]
+
+    def deviation(self, copy: Passes) -> float:
+        """The largest error, as a share of the largest output."""
+        return float(self.error(copy).abs().max() / self.reading(self._model).outputs.abs().max())
 
     def cosine(self, one: Passes, other: Passes) -> float:
         """Between their gradients, on average. Two gradients of zero agree."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
-from itertools import chain
+from math import isfinite
 from typing import TYPE_CHECKING, Literal
 
 import torch
@@ -30,7 +30,7 @@ _LEAST_COSINE = 0.9
 _NOISE_FACTOR = 2
 _FOR_DETECTORS = 2**24, 0.2
 """The least bytes per sample and cosine, for half precision. A deep one's gradient is mostly noise in float32 too."""
-_OUTPUT_SHARE = 1e-4
+_OUTPUT_SHARE, _HALF_OUTPUT_SHARE = 1e-4, 0.05
 
 # onnx2pytorch trips this deprecation in torch on every pass.
 warnings.filterwarnings("ignore", "Using a non-tuple sequence for multidimensional indexing")
@@ -111,7 +111,7 @@ class Surrogate:
 
     @cached_property
     def _probes(self) -> Probes:
-        return Probes(self.subject, few=self._plain.footprint.piece < 4)
+        return Probes(self.subject, self._plain)
 
     @cached_property
     def _through(self) -> Passes:
@@ -137,14 +137,19 @@ class Surrogate:
         if self._hides_gradient or not self._suits_half:
             return None
         network, probes = in_half(self._module), self._probes
-        half = next(filter(probes.runs, chain(self._tapes(network), [Passes(network, self._sample)])), None)
-        if not half or probes.cosine(half, self._plain) < (
-            _FOR_DETECTORS[1] if probes.detects else _LEAST_COSINE
-        ):
-            return None
-        error = probes.reading(half).outputs - probes.reading(self._plain).outputs
+        untaped = Passes(network, self._sample)
+
+        def only_rounds(tape: Passes) -> bool:
+            """Rounding can also move a detector's box to another object."""
+            off = probes.deviation(tape)
+            return isfinite(off) and (
+                probes.detects or off <= _HALF_OUTPUT_SHARE or off <= 2 * probes.deviation(untaped)
+            )
+
+        half = next(filter(only_rounds, self._tapes(network)), untaped)
+        error, least = probes.error(half), _FOR_DETECTORS[1] if probes.detects else _LEAST_COSINE
         noise = _NOISE_FACTOR * float((error.amax(1) - error.amin(1)).max())
-        return (half, noise) if 0 < noise < torch.inf else None
+        return (half, noise) if 0 < noise < torch.inf and probes.cosine(half, self._plain) >= least else None
 
     @property
     def _suits_half(self) -> bool:
@@ -160,17 +165,15 @@ class Surrogate:
         """One for any batch size. A transformer writes that size into its shapes, so then one for whole pieces."""
         x, on_cpu = self._probes.x, not self._probes.x.is_cuda
         piece = self._plain.footprint.piece
+        other = x.flip(0, -1)  # A tape is not recorded on what it is then tried on.
         if piece > 1 or not on_cpu:
             with suppress(Exception):  # Any operator of the user's may object to being recorded.
-                yield Passes(taped(network, x[:2].clone()), x, capture=True)
+                yield Passes(taped(network, other[:2].clone()), x, capture=True)
         if on_cpu and piece <= len(x):
             with suppress(Exception):
-                tape = taped(network, x[:piece].flip(0, -1))  # Not on what it is then tried on.
+                tape = taped(network, other[:piece].clone())
                 yield Passes(lambda x: (tape if len(x) == piece else network)(x), x, piece=piece)
 
     def _is_exact(self, tape: Passes) -> bool:
-        if not self._probes.runs(tape):
-            return False
-        found, expected = (self._probes.reading(one).outputs for one in (tape, self._plain))
-        close = (found - expected).abs().max() <= _OUTPUT_SHARE * expected.abs().max()
-        return bool(close) and self._probes.cosine(tape, self._plain) >= _LEAST_COSINE
+        probes = self._probes
+        return probes.deviation(tape) <= _OUTPUT_SHARE and probes.cosine(tape, self._plain) >= _LEAST_COSINE

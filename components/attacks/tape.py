@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from operator import getitem
-from typing import Any
+from typing import Any, cast
 from weakref import finalize
 
 import torch
@@ -21,9 +21,9 @@ Network = Callable[[Tensor], Tensor]
 class _Recorder(TorchDispatchMode):
     """Records what depends on the input. All else, such as shape arithmetic, becomes a constant."""
 
-    def __init__(self, x: Tensor) -> None:
+    def __init__(self, x: Tensor, portable: bool) -> None:
         super().__init__()
-        self.graph = fx.Graph()
+        self.graph, self._portable = fx.Graph(), portable
         self._nodes = WeakTensorKeyDictionary()
         self._track(x, self.graph.placeholder("x"))
 
@@ -31,7 +31,12 @@ class _Recorder(TorchDispatchMode):
         result = operator(*args, **(kwargs or {}))
         if operator is aten.as_strided_.default:  # Pooling's change of strides, which names the batch size.
             return result
-        if any(isinstance(leaf, Tensor) and leaf in self._nodes for leaf in tree_leaves((args, kwargs))):
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        if any(each in self._nodes for each in tensors):
+            if any(each is result and each not in self._nodes for each in tensors):
+                raise ValueError("The model writes into a tensor that a recording would hold as a constant.")
+            if not (self._portable or torch.is_grad_enabled()):  # As in an autograd function.
+                raise ValueError("The model sets a gradient of its own, which a recording would lose.")
             if _may_vary_in_shape(operator, args):
                 raise ValueError(
                     "The model's shapes depend on its input, so one recording does not describe it."
@@ -63,14 +68,27 @@ def _may_vary_in_shape(operator: Any, args: Any) -> bool:
     return operator.namespace != "aten" or torch.Tag.dynamic_output_shape in operator.tags
 
 
+def _trusts_a_constant(node: fx.Node) -> bool:
+    """Fused kernels check no sizes, so a larger batch would read beyond a constant state, query or key."""
+    name = str(node.target)
+    return "rnn" in name or (
+        "scaled_dot_product" in name and any(each.op == "get_attr" for each in cast(Any, node.args[:3]))
+    )
+
+
+def _require_size(x: Tensor, size: int) -> None:
+    if len(x) != size:
+        raise ValueError("The recording fits only one batch size.")
+
+
 def record(network: Network, x: Tensor, *, portable: bool = False) -> fx.GraphModule:
     """The network as it ran on `x`. Compare it with the original, on other samples, before use.
 
-    A portable one holds only torch's own operators, as exporters and a GPU want.
+    A portable one holds only torch's own operators, as exporters want, and need not have the network's gradient.
     """
-    recorder = _Recorder(x)
+    recorder = _Recorder(x := x.detach(), portable)
     # The idle mode keeps attention off its path for inference, which has no gradient.
-    with torch.no_grad(), BaseTorchFunctionMode(), recorder:
+    with torch.set_grad_enabled(not portable), BaseTorchFunctionMode(), recorder:
         outputs = network(x)
     graph = recorder.graph
     graph.output(recorder.node(outputs))
@@ -78,6 +96,9 @@ def record(network: Network, x: Tensor, *, portable: bool = False) -> fx.GraphMo
     for node in [node for node in graph.nodes if node.target is getitem and not node.users]:
         graph.erase_node(node)
     rewrite(graph, portable or x.is_cuda or not torch.backends.mkldnn.is_available())
+    if not portable and any(_trusts_a_constant(node) for node in graph.nodes if node.op == "call_function"):
+        with graph.inserting_after(first := next(iter(graph.nodes))):
+            graph.call_function(_require_size, (first, len(x)))
     constants = {node.name: node.meta["value"] for node in graph.nodes if "value" in node.meta}
     for node in graph.nodes:
         node.meta.clear()

@@ -36,11 +36,10 @@ class Steering:
 
     def _agrees(self, network: nn.Module, x: Tensor) -> bool:
         try:
-            points = x[-3:].clone().requires_grad_()
-            found, expected = self.frozen(network, x)(points), network(points)
+            points = x.clone().requires_grad_()  # All of it: a tape may fit only small batches.
+            found, expected = self.frozen(network, x)(points), network(x[-3:].clone())
             torch.autograd.grad(found.sum(), points)
-            return bool(
-                (found - expected).abs().max() <= (0.05 if self.half else 1e-4) * expected.abs().max()
-            )
+            error, share = (found[-3:] - expected).abs().max(), 0.05 if self.half else 1e-4
+            return len(found) == len(x) and bool(error <= share * expected.abs().max())
         except Exception:  # Any operator of the user's may object to half precision or to being recorded.
             return False

@@ -1,6 +1,7 @@
 """The fast copies of a model agree with it, and are never the weaker attacker."""
 
 from dataclasses import replace
+from functools import partial
 from weakref import ref
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from known_models import Function, attack, random_images, small_convnet, subject_for, survivors
+from torch.nn.functional import scaled_dot_product_attention
 from torchvision.models import VisionTransformer, mobilenet_v3_small, resnet18
 from torchvision.ops import FrozenBatchNorm2d
 
@@ -15,6 +17,8 @@ from proofmark.components.attacks import passes, surrogate
 from proofmark.components.attacks.ascent import read
 from proofmark.components.attacks.surrogate import Surrogate
 from proofmark.components.attacks.tape import record, taped
+from proofmark.components.models.modules import InChunks
+from proofmark.components.training.steering import Steering
 
 
 def first_output(outputs, _):
@@ -64,6 +68,59 @@ def test_a_network_that_no_tape_describes_runs_as_it_is(network):
     x = torch.rand(8, 2, generator=torch.Generator().manual_seed(0))
     found = Surrogate(subject_for(network, x)).read(1 - x, first_output, x, True, "exact")
     assert torch.allclose(found.outputs, network(1 - x))
+
+
+class Rounding(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: (8 * x).round() / 8)
+    backward = staticmethod(lambda _, gradient: gradient)
+
+
+AWKWARD = {
+    "fixed batch size": lambda one, x: InChunks(one, 8)(x),
+    "in parts": lambda one, x: torch.cat([one(x[at : at + 16]) for at in range(0, len(x), 16)]),
+    "with mirror images": lambda one, x: one(torch.cat([x, x.flip(3)])).view(2, len(x), -1).mean(0),
+    "adds into zeros": lambda one, x: torch.zeros(len(x), 5).add_(one(x)),
+    "own gradient": lambda one, x: one(x) + 0.3 * one(Rounding.apply(x).flip(2)),
+    "leaves torch": lambda one, x: one(x) + one(torch.from_numpy(x.detach().numpy())),
+}
+
+
+@pytest.mark.parametrize("room", [2**15, 2**20])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_the_copies_of_an_awkward_network_agree_with_it_at_every_batch_size(
+    always_half, monkeypatch, kind, room
+):
+    for name in ("CACHE_BYTES", "PIECE_BYTES"):
+        monkeypatch.setattr(passes, name, room)
+    network = partial(AWKWARD[kind], small_convnet().requires_grad_(False))
+    copies = Surrogate(subject_for(network, random_images()))
+    for x in torch.rand(45, 3, 8, 8).split([40, 4, 1]):
+        expected = read(network, x, first_output, x, True)
+        exact, half = (copies.read(x, first_output, x, True, how) for how in ("exact", "half"))
+        assert all(torch.allclose(*pair, atol=1e-5) for pair in zip(exact, expected, strict=True))
+        assert torch.allclose(half.outputs, expected.outputs, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        lambda x: torch.nn.LSTM(8, 8, batch_first=True)(x[:, 0])[0],
+        lambda x: scaled_dot_product_attention(x, *torch.ones(2, *x.shape)),
+    ],
+    ids=["state", "keys"],
+)
+def test_a_tape_guards_the_kernels_that_check_no_sizes(network):
+    tape = record(network, torch.rand(2, 3, 8, 8))
+    assert len(tape(torch.rand(2, 3, 8, 8))) == 2
+    with pytest.raises(ValueError, match="one batch size"):
+        tape(torch.rand(1, 3, 8, 8))
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_training_does_not_steer_by_the_tape_of_an_awkward_network(kind):
+    network, x = Function(partial(AWKWARD[kind], small_convnet())), torch.rand(512, 3, 8, 8)
+    assert Steering.choose(small_convnet(), x, may_halve=False).taped
+    assert not Steering.choose(network, x, may_halve=False).taped
 
 
 @pytest.mark.parametrize("room", [1, 2**15])
