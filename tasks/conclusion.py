@@ -39,9 +39,9 @@ def _merit(entry: Entry) -> tuple[bool, bool, float, float, float]:
     """The test figures count only through the requirements, so that choosing does not flatter them."""
     result = entry.run.result
     assert result.training is not None
-    kept = result.training.kept
+    kept = result.training.standing or result.training.kept
     return (
-        not kept.collapsed,
+        not result.training.kept.collapsed,
         result.passed,
         entry.eps,
         kept.validation_accuracy or 0.0,

@@ -28,6 +28,13 @@ class Epoch(BaseModel):
     """Whether the method had done its work, such as embedding a watermark."""
 
 
+class Standing(BaseModel):
+    """A finished model on held-out training data, under Auto-PGD at its budget."""
+
+    validation_loss: float
+    validation_accuracy: float | None
+
+
 class History(BaseModel):
     method: str
     epochs: list[Epoch] = []
@@ -35,6 +42,8 @@ class History(BaseModel):
     warnings: list[str] = []
     resumed_after: int | None = None
     """The last epoch that an earlier, interrupted run had finished."""
+    standing: Standing | None = None
+    """For choosing among methods, whose own validations differ."""
 
     @property
     def kept(self) -> Epoch:

@@ -21,7 +21,7 @@ from proofmark.components.progress import progress
 from proofmark.components.training.augmentation import augmentation
 from proofmark.components.training.checkpoint import Checkpoint, overwrite, state_of
 from proofmark.components.training.course import Course, Trained
-from proofmark.components.training.history import Epoch, History
+from proofmark.components.training.history import Epoch, History, Standing
 from proofmark.components.training.session import Session
 from proofmark.components.training.steering import Steering
 from proofmark.components.training.trainer import AdversarialTrainer, Trainer
@@ -47,6 +47,13 @@ def train(trainer: Trainer, network: nn.Module, course: Course) -> Trained:
     with torch.random.fork_rng(devices=[] if course.device == "cpu" else None), repeatable:
         torch.manual_seed(course.seed)
         return _Loop(trainer, network, course).run()
+
+
+def standing(trainer: Trainer, network: nn.Module, course: Course) -> Standing:
+    examiner = trainer.sibling("pgd", augment=(), label_smoothing=0)
+    with torch.random.fork_rng(devices=[] if course.device == "cpu" else None):
+        torch.manual_seed(course.seed)
+        return Standing.model_validate(_Loop(examiner, network, course).validate())
 
 
 def _fastest_layout(network: nn.Module, x: Tensor) -> torch.memory_format:

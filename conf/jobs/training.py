@@ -11,6 +11,7 @@ from proofmark.components.studies.study import Outcome
 from proofmark.components.training.course import Course
 from proofmark.components.training.export import export_network
 from proofmark.components.training.history import Epoch, History
+from proofmark.components.training.loop import standing
 from proofmark.conf.intake import data_of
 from proofmark.conf.jobs.job import Desk, FolderJob
 from proofmark.conf.trainers import NamedTrainer
@@ -52,6 +53,8 @@ class TrainingJob(FolderJob):
         )
         with answering_for(trainer):
             trained = trainer.fit(fresh(spec.seed), course)
+            if trainer.eps and trainer.hardens_at_eps and not self.alone:
+                trained.history.standing = standing(trainer, trained.network, course)
         export_network(in_forecast_shape(trained.network, subject.data), materials.test, out, self.for_torch)
         for name, content in trained.files.items():
             (out / name).write_bytes(content)

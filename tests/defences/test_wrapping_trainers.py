@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from proofmark.components.attacks.ascent import ascend, fixed_steps, read
 from proofmark.components.attacks.region import Region
+from proofmark.components.data.sampling import split
 from proofmark.components.defences.ensemble import Ensemble
 from proofmark.components.defences.purifier import diffusion_deviation, signal_share
 from proofmark.components.defences.smoothed import Smoothed
@@ -24,9 +25,12 @@ from proofmark.components.perturbations.scene import Scene
 from proofmark.components.problems.classification import Classification
 from proofmark.components.problems.regression import Regression
 from proofmark.components.threat import Domain
+from proofmark.components.training.course import Course
 from proofmark.components.training.export import export_network
+from proofmark.components.training.loop import standing
 from proofmark.components.training.methods.ensemble import EnsembleTraining
 from proofmark.components.training.methods.lipschitz import LipschitzNetwork, LipschitzTraining
+from proofmark.components.training.trainer import Trainer
 from proofmark.components.verification.lipschitz.constants import Steepness
 from proofmark.components.verification.questions import Certificate
 
@@ -178,6 +182,17 @@ def test_an_ensemble_is_attacked_whole_through_its_export(tmp_path):
 def test_bad_ensembles(settings, message):
     with pytest.raises(ValidationError, match=message):
         EnsembleTraining(eps=0.1, **settings)
+
+
+def test_a_finished_model_stands_by_the_same_attack_whatever_trained_it():
+    x = np.random.default_rng(0).random((400, 1))
+    course = Course(subject_for(threshold, x, (x[:, 0] < 0.5).astype(int)).data, Classification())
+    layer = torch.nn.Linear(1, 2)
+    layer.load_state_dict({"weight": torch.tensor([[9.0], [-9.0]]), "bias": torch.tensor([-4.5, 4.5])})
+    held_out = split(course.data, 0.1, 0)[1].batch(slice(None)).x
+    beyond_reach = float(((held_out - 0.5).abs() > 0.2).double().mean())
+    for method in ("purifier", "ensemble", "certified"):
+        assert standing(Trainer.named(method)(eps=0.2), layer, course).validation_accuracy == beyond_reach
 
 
 @pytest.mark.parametrize("method", ["lipschitz", "purifier", "ensemble"])
