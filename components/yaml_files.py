@@ -20,18 +20,22 @@ _PLAIN = {_TAG + name for name in ("map", "seq", "str", "int", "float", "bool", 
 _TEXT = {_TAG + name for name in ("timestamp", "value")}
 """A date, and a lone `=`."""
 _WORDS = {_TAG + name for name in ("int", "float", "bool", "null")}
-_TOO_MANY = f"it expands to more than {MOST_VALUES:,} values"
+_TOO_MANY = "it expands to more than {:,} values"
 _TOO_DEEP = f"it is more than {MOST_DEPTH} levels deep"
 
 
-def read_yaml(path: Path, as_text: bool = False) -> Any:
-    """`as_text` keeps every word as it is written, so that a name such as 007 is not taken for a number."""
-    text, _ = read_text(path, MOST_BYTES)
+def read_yaml(path: Path, as_text: bool = False, room: int = 1) -> Any:
+    """`as_text` keeps every word as it is written, so that a name such as 007 is not taken for a number.
+
+    `room` multiplies the limits on size.
+    """
+    text, _ = read_text(path, room * MOST_BYTES)
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _CountingComposer
+    yaml.composer.most = most = room * MOST_VALUES
     try:
         document = yaml.compose(text)
-        return document and yaml.constructor.construct_document(_plain(document, as_text))
+        return document and yaml.constructor.construct_document(_plain(document, as_text, most))
     except Exception as error:  # On a bad tag or directive, ruamel raises much besides its own errors.
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else path
@@ -42,16 +46,16 @@ def read_yaml(path: Path, as_text: bool = False) -> Any:
 class _CountingComposer(Composer):
     """Stops as soon as a limit is passed, since reading is slow."""
 
-    count = 0
+    count, most = 0, MOST_VALUES
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.count += 1
-        if self.count > MOST_VALUES or self.depth >= MOST_DEPTH:
-            raise ValueError(_TOO_MANY if self.count > MOST_VALUES else _TOO_DEEP)
+        if self.count > self.most or self.depth >= MOST_DEPTH:
+            raise ValueError(_TOO_MANY.format(self.most) if self.count > self.most else _TOO_DEEP)
         return super().compose_node(parent, index)
 
 
-def _plain(document: Node, as_text: bool) -> Node:
+def _plain(document: Node, as_text: bool, most: int) -> Node:
     """Checked before any value is built, since building a merge or a key already expands its aliases."""
     nodes, extra, texts = [(document, 1)], 0, _TEXT | _WORDS if as_text else _TEXT
     for node, depth in nodes:
@@ -72,8 +76,8 @@ def _plain(document: Node, as_text: bool) -> Node:
             nodes += ((child, depth + 1) for child in chain(*node.value))
         else:
             raise _fault(node, "a key must be a word or a number")
-        if len(nodes) + extra > MOST_VALUES:
-            raise ValueError(_TOO_MANY)
+        if len(nodes) + extra > most:
+            raise ValueError(_TOO_MANY.format(most))
     return document
 
 

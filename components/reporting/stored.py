@@ -38,7 +38,7 @@ def read_spec(folder: Path, name: str = "spec.yaml") -> dict[str, Any]:
     with blamed(f"{folder / name} cannot be read"):
         if not (path := inside(folder, name)).is_file():
             raise ValueError("there is no such file")
-        return dict(read_yaml(path))
+        return dict(read_yaml(path, room=10))  # A saved spec spells out every default and path.
 
 
 def hash_sections(spec: dict[str, Any]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from proofmark.components.data.dataset import Dataset
+from proofmark.components.data.dataset import BATCH_VALUES, Dataset
 from proofmark.components.errors import Unsupported
 from proofmark.components.models.agreement import require_agreement
 from proofmark.components.models.export import export_program, quiet
@@ -25,6 +25,7 @@ from proofmark.components.models.torch_source import Scores
 from proofmark.components.training.recording import plain_graph
 
 MODEL_FILE, PROGRAM_FILE, WEIGHTS_FILE = "model.onnx", "model.pt2", "weights.safetensors"
+_MANY = 300
 
 
 def export_network(network: nn.Module, data: Dataset, folder: Path, for_torch: bool = True) -> None:
@@ -62,7 +63,9 @@ def _users_own(network: nn.Module) -> nn.Module | None:
 
 
 def _check(proto: onnx.ModelProto, x: Tensor, expected: Tensor) -> None:
-    """A trace can keep its example's batch size without a word."""
+    """A trace can keep its example's batch size, or its number of chunks, without a word."""
+    rows = torch.arange(max(len(x), min(_MANY, BATCH_VALUES // x[0].numel()))) % len(x)
+    x, expected = x[rows], expected[rows]
     with blamed("The ONNX export does not take every batch size", kind=Unsupported):
         runtime = OnnxRuntime(proto)
         found = np.concatenate([runtime.run_once(part.numpy()) for part in x.split([1, len(x) - 1])])

@@ -6,6 +6,7 @@ import pytest
 from evidence_kit import FORMAT_1, interval_property, make_run, records_of, threshold_spec
 
 from proofmark.components.reporting.schemas import MODELS, schema_of
+from proofmark.components.reporting.stored import read_spec
 from proofmark.flows.compare import compare
 from proofmark.flows.replay import replay
 
@@ -67,3 +68,8 @@ def test_the_first_dossier_of_format_1_still_opens():
     found = replay(folder, prove=True, inputs=FORMAT_1 / "inputs")
     assert found.passed and not found.unchecked and found.checked["proofs repeated"] > 1
     assert compare([folder, FORMAT_1 / "verify"]).comparison.differences[1].change == 0
+
+
+def test_a_saved_spec_may_be_larger_than_a_written_one(tmp_path):
+    (tmp_path / "spec.yaml").write_text(f"# {'.' * 2**20}\nseed: 1")
+    assert read_spec(tmp_path) == {"seed": 1}

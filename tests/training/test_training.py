@@ -269,6 +269,18 @@ def test_a_transformer_is_exported_for_any_batch_size(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+class Chunked(nn.Linear):
+    def forward(self, x):
+        return torch.cat([nn.functional.linear(part, self.weight, self.bias) for part in x.split(16)])
+
+
+def test_a_model_that_works_in_chunks_is_exported_for_more_than_one(tmp_path):
+    x, network = torch.rand(40, 3), Chunked(3, 2)
+    export_network(network, data_for(x.numpy(), np.arange(40) % 2), tmp_path, for_torch=False)
+    [found] = InferenceSession(tmp_path / "model.onnx").run(None, {"input": x.numpy()})
+    assert np.allclose(found, network(x).detach(), atol=1e-5)
+
+
 def test_noise_is_new_in_every_epoch_and_unclipped(seen):
     data = data_for(np.full((60, 50), 0.5), np.arange(60) % 2)
     trained(nn.Linear(50, 2), data, "noise", sigma=0.5)
