@@ -12,7 +12,7 @@ import pandas as pd
 from onnx import TensorProto, helper, numpy_helper
 from running_stack import PATIENCE
 
-STARTS = [0, 3075, 6150, 9225]
+STARTS = [0, 12_300, 24_600, 36_900]
 """The first rows of the attack's shards."""
 
 SLOW_IMPORTS = [
@@ -44,9 +44,9 @@ class Gated(Attack):
         gate, start = Path(self.gate), int(search.ledger.batch.position[0])
         with (gate / "begun").open("a") as log:
             print(start, os.getpid(), file=log)
-        while start == 6150 and (gate / "hold").exists():
+        while start == 24_600 and (gate / "hold").exists():
             time.sleep(0.1)
-        if start == 6150 and (gate / "fill").exists():
+        if start == 24_600 and (gate / "fill").exists():
             resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
         rows = search.open_rows
         search.offer(rows, search.region[rows].random_point(search.generator))
@@ -62,7 +62,7 @@ def save_model(path, threshold=0.5):
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
 
 
-def save_data(path, seed=0, count=12_300):
+def save_data(path, seed=0, count=49_200):
     x = np.random.default_rng(seed).random((count, 2), np.float32)
     np.savez(path, x=x, y=np.int64(x[:, 0] < 0.5))
 

@@ -120,7 +120,7 @@ def test_dask_gives_the_same_result_although_a_worker_is_killed(stack, job, expe
     tasks = {"flow_runs": {"id": {"any_": [tags["prefect.flow_run_id"]]}}}
     stack.until(
         lambda: (
-            "gated linf, samples 1 to 3075"
+            "gated linf, samples 1 to 12300"
             in {one["name"] for one in stack.post("/task_runs/filter", **tasks)}
         )
     )

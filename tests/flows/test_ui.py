@@ -11,7 +11,7 @@ pytestmark = [
     pytest.mark.xdist_group("stack"),
     pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium"),
 ]
-PATIENCE = 180_000
+PATIENCE = 90_000
 
 
 @pytest.fixture
@@ -44,6 +44,9 @@ def fill(page, **answers):
             for option in answer:
                 page.get_by_role("option", name=option, exact=True).click()
             page.keyboard.press("Escape")
+            # Once closed, a list takes the focus back, which would close the next one.
+            expect(page.get_by_role("option")).to_have_count(0)
+            expect(page.locator("button:focus")).to_be_visible()
         else:
             page.get_by_role("textbox", name=re.compile(f"^{field} ")).fill(str(answer))
 

@@ -43,7 +43,7 @@ def test_text_is_measured_by_subgroup_judged_shown_and_compared(tmp_path):
 
 
 def test_a_forecast_is_judged_by_horizon_and_replays(tmp_path):
-    pd.DataFrame({"level": np.arange(30) + 0.5}).to_csv(tmp_path / "a.csv", index=False)
+    pd.DataFrame({"level": np.arange(600) + 0.5}).to_csv(tmp_path / "a.csv", index=False)
     spec = {
         "model": {"path": linear_model(tmp_path / "last.onnx", [[0, 0], [1, 1]], [0, 0], (1, 2))},
         "data": {"path": tmp_path / "a.csv", "target": "level", "window": {"length": 2, "horizon": 2}},

@@ -274,11 +274,10 @@ class Chunked(nn.Linear):
         return torch.cat([nn.functional.linear(part, self.weight, self.bias) for part in x.split(16)])
 
 
-def test_a_model_that_works_in_chunks_is_exported_for_more_than_one(tmp_path):
-    x, network = torch.rand(40, 3), Chunked(3, 2)
-    export_network(network, data_for(x.numpy(), np.arange(40) % 2), tmp_path, for_torch=False)
-    [found] = InferenceSession(tmp_path / "model.onnx").run(None, {"input": x.numpy()})
-    assert np.allclose(found, network(x).detach(), atol=1e-5)
+def test_an_export_that_answers_only_its_first_chunk_is_refused(tmp_path):
+    data = data_for(np.random.default_rng(0).random((40, 3)), np.arange(40) % 2)
+    with pytest.raises(InputError, match="gives shape"):
+        export_network(Chunked(3, 2), data, tmp_path, for_torch=False)
 
 
 def test_noise_is_new_in_every_epoch_and_unclipped(seen):
