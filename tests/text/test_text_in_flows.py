@@ -49,7 +49,8 @@ def test_a_forecast_is_judged_by_horizon_and_replays(tmp_path):
         "data": {"path": tmp_path / "a.csv", "target": "level", "window": {"length": 2, "horizon": 2}},
         "attacks": [{"method": "fgsm", "eps": 0.25}],
         "requirements": [
-            {"metric": "mae", "level": 0.25, "by": "horizon", "group": step, "at_most": 2} for step in (1, 2)
+            {"metric": "mae", "level": 0.25, "by": "horizon", "group": step, "at_most": 1.75}
+            for step in (1, 2)
         ],
     }
     result = proofmark.evaluate(spec, tmp_path / "run")
