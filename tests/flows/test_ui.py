@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from running_stack import until
 from threshold_file import save_grid
 
 pytestmark = [
@@ -52,9 +53,16 @@ def fill(page, **answers):
 
 
 def submit(page):
-    with page.expect_response(re.compile("create_flow_run")) as answer:
-        page.get_by_role("button", name="Submit").click()
-    return answer.value.json()["id"]
+    """On a busy machine SQLite may be locked, and a user would click again."""
+
+    def served():
+        with page.expect_response(re.compile("create_flow_run")) as answer:
+            page.get_by_role("button", name="Submit").click()
+        return answer.value.status != 503 and answer.value
+
+    answer = until(served)
+    assert answer.ok, answer.text()
+    return answer.json()["id"]
 
 
 def test_the_custom_form_runs_and_leads_to_the_report(stack, page, threshold_files, tmp_path):
