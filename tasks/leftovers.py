@@ -45,14 +45,13 @@ def _settle_mlflow(client: MlflowClient, note: dict[str, str]) -> None:
 
 
 def _upload(tracker: Tracker, folder: Path) -> None:
-    from ruamel.yaml import YAML
-
     from proofmark.components.reporting.result import Result
+    from proofmark.components.reporting.stored import read_spec
 
     result = Result.model_validate_json((folder / "result.json").read_bytes())
     if result.mlflow_run_id == tracker.run_id:  # Another run may have taken the folder's name since.
         result.folder = folder
-        tracker.log_result(YAML(typ="safe", pure=True).load(folder / "spec.yaml"), result)
+        tracker.log_result(read_spec(folder), result)
     tracker.finish("FINISHED")
 
 

@@ -66,9 +66,8 @@ class _Watch:
 
         if not len(self._near) or not len(self._far):
             return part(slice(None), "exact" if len(self._near) else self._how)
-        if len(self._near) <= _FEW_NEAR * len(
-            left
-        ):  # Reading these twice is cheaper than sorting the others out.
+        if len(self._near) <= _FEW_NEAR * len(left):
+            # Reading these twice is cheaper than sorting the others out.
             every, near = part(slice(None), "half"), part(self._near, "exact")
             for field, better in zip(every, near, strict=True):
                 if field is not None and better is not None:

@@ -147,9 +147,7 @@ class Search:
     def inputs(self, points: Tensor) -> Tensor:
         return points if self._scale is None else points * self._scale
 
-    def _region(
-        self,
-    ) -> Region:
+    def _region(self) -> Region:
         x, threat = self.ledger.batch.x, self.threat
         ends, grid = threat.box(x), threat.domain.grid
         if grid is not None:  # A part of a step that can never be completed would only lure the search.

@@ -16,7 +16,7 @@ from proofmark.components.data.cells import as_text
 from proofmark.components.data.settings import DataSettings
 from proofmark.components.data.table import Table, TableFile, simplified
 from proofmark.components.data.table_rows import TOP_ROWS, Block, as_columns, refuse_repeated
-from proofmark.components.data.table_text import read_text
+from proofmark.components.data.table_text import read_blocks
 from proofmark.components.errors import InputError, suggest
 from proofmark.components.models.guards import archive_members, blamed, listed, refuse_past
 
@@ -36,7 +36,7 @@ def _read(path: Path, settings: DataSettings, of_sentences: bool) -> TableFile:
             return _parquet(path)
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             return as_columns(iter([_sheet_rows(path, settings)]), path, settings)
-        blocks, delimiter = read_text(path, settings, of_sentences)
+        blocks, delimiter = read_blocks(path, settings, of_sentences)
         return replace(as_columns(blocks, path, settings), semicolons=delimiter == ";")
 
 

@@ -25,7 +25,7 @@ _QUOTED_CELL = r'(?<![^\t\n]) *"(?:[^"]++|"")*+"(?![^\t\n])'
 _BLOCK_CHARACTERS = 2**20
 
 
-def read_text(path: Path, settings: DataSettings, of_sentences: bool) -> tuple[Iterator[Block], str]:
+def read_blocks(path: Path, settings: DataSettings, of_sentences: bool) -> tuple[Iterator[Block], str]:
     """The rows and their delimiter."""
     encoding, cure = settings.encoding, "Save it as UTF-8, or set data.encoding."
     # A file of sentences has commas everywhere, so there its name says more than their number does.

@@ -84,7 +84,7 @@ def _radii(condition: Condition) -> Chart:
     proven, reach = condition.columns["proven_radius"], condition.level or 1.0
     lines = [survival("proven to hold this far", proven, reach, "proof", proven=True)]
     if "broken_radius" in condition.columns:
-        broken = condition.rows["broken_radius"].fillna(np.inf).to_numpy()
+        broken = np.nan_to_num(condition.columns["broken_radius"], nan=np.inf, posinf=np.inf)
         lines.insert(0, survival("no counterexample this near", broken, reach, "attack"))
     norm = wording.norm_name(condition.norm)
     return Chart(

@@ -1,6 +1,7 @@
 """The one training loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 from hashlib import sha256
@@ -42,18 +43,23 @@ def train(trainer: Trainer, network: nn.Module, course: Course) -> Trained:
     if trainer.label_smoothing and course.problem.kind != "classification":
         raise InputError(f"train.label_smoothing is for classification, and this is {course.problem.kind}.")
     keep_freed_memory()
-    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-    # Dropout draws from torch's global generator, which belongs to the caller.
-    with torch.random.fork_rng(devices=[] if course.device == "cpu" else None), repeatable:
-        torch.manual_seed(course.seed)
+    with _repeatable(course):
         return _Loop(trainer, network, course).run()
 
 
 def standing(trainer: Trainer, network: nn.Module, course: Course) -> Standing:
     examiner = trainer.sibling("pgd", augment=(), label_smoothing=0)
-    with torch.random.fork_rng(devices=[] if course.device == "cpu" else None):
-        torch.manual_seed(course.seed)
+    with _repeatable(course):
         return Standing.model_validate(_Loop(examiner, network, course).validate())
+
+
+@contextmanager
+def _repeatable(course: Course) -> Iterator[None]:
+    """Dropout draws from torch's global generator, which belongs to the caller."""
+    kernels = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+    with torch.random.fork_rng(devices=[] if course.device == "cpu" else None), kernels:
+        torch.manual_seed(course.seed)
+        yield
 
 
 def _fastest_layout(network: nn.Module, x: Tensor) -> torch.memory_format:
